@@ -1,0 +1,173 @@
+//! Which write is which event.
+
+use super::event::{Change, queue_change};
+use super::mapping::{Entity, Mapping};
+use super::model::{Channel, Flag, Key, Member, Message, Reaction, Record};
+use crate::enqueue::Event;
+use crate::pg::row::Composite;
+use crate::routes;
+use crate::time::Time;
+
+/// Above this, `message.new` leaves the members out.
+const MOST_MEMBERS_LISTED: i64 = 100;
+
+/// A side that fails the entity's `where` does not exist, so coming to pass it reads as an insert.
+pub fn emit(mapping: &Mapping, entity: Entity, old: Option<&Composite>, new: Option<&Composite>) {
+    let write = Write { mapping, old, new };
+    match entity {
+        Entity::Channels => write.channel(),
+        Entity::Members => write.member(),
+        Entity::Messages => write.message(),
+        Entity::Reactions => write.reaction(),
+        Entity::Flags => write.flag(),
+        Entity::Users => {}
+    }
+}
+
+struct Write<'a> {
+    mapping: &'a Mapping,
+    old: Option<&'a Composite>,
+    new: Option<&'a Composite>,
+}
+
+impl Write<'_> {
+    fn sides<T: Record>(&self) -> (Option<T>, Option<T>) {
+        (self.old.and_then(|row| self.mapping.written(row)), self.new.and_then(|row| self.mapping.written(row)))
+    }
+
+    fn message(&self) {
+        let mapping = self.mapping;
+        let is_edit = |old: &Message, new: &Message| {
+            (&old.text, &old.attachments, &old.custom) != (&new.text, &new.attachments, &new.custom)
+        };
+        let (kind, mut message, hard) = match self.sides::<Message>() {
+            (None, Some(new)) if new.deleted_at.is_none() => ("message.new", new, false),
+            (Some(old), None) if old.deleted_at.is_none() => ("message.deleted", old, true),
+            (Some(old), Some(new)) => match (old.deleted_at, new.deleted_at) {
+                (None, Some(_)) => ("message.deleted", new, false),
+                (deleted, None) if deleted.is_some() || is_edit(&old, &new) => ("message.updated", new, false),
+                _ => return,
+            },
+            _ => return,
+        };
+        self.in_channel(kind, &message.channel.clone(), |channel, at| match kind {
+            "message.new" => {
+                let members = mapping.members(&channel.key, MOST_MEMBERS_LISTED);
+                Change::MessageNew {
+                    message: mapping.full_message(message, members.as_deref().unwrap_or_default()),
+                    members,
+                }
+            }
+            "message.updated" => {
+                message.updated_at.get_or_insert(at);
+                Change::MessageUpdated(mapping.full_message(message, &[]))
+            }
+            _ => {
+                message.deleted_at.get_or_insert(at);
+                Change::MessageDeleted { message: mapping.full_message(message, &[]), hard }
+            }
+        });
+    }
+
+    fn channel(&self) {
+        let is_edit = |old: &Channel, new: &Channel| {
+            (&old.custom, old.frozen, old.archived) != (&new.custom, new.frozen, new.archived)
+        };
+        let (kind, mut channel) = match self.sides::<Channel>() {
+            (Some(old), None) if old.deleted_at.is_none() => ("channel.deleted", old),
+            (Some(old), Some(new)) => match (old.deleted_at, new.deleted_at) {
+                (None, Some(_)) => ("channel.deleted", new),
+                (deleted, None) if deleted.is_some() || is_edit(&old, &new) => ("channel.updated", new),
+                _ => return,
+            },
+            _ => return,
+        };
+        let event = Event::now(kind, &channel.project);
+        if kind == "channel.updated" { &mut channel.updated_at } else { &mut channel.deleted_at }
+            .get_or_insert(event.at);
+        let audience = routes::audience(&channel.project, kind);
+        if !audience.is_empty() {
+            queue_change(&event, &channel, &Change::Channel(self.mapping.full_channel(&channel, None)), &audience);
+        }
+    }
+
+    fn member(&self) {
+        let mapping = self.mapping;
+        match self.sides::<Member>() {
+            (Some(old), Some(new)) if (&old.channel, &old.user_id) == (&new.channel, &new.user_id) => {
+                if new.last_read_seq > old.last_read_seq || new.last_read_at > old.last_read_at {
+                    self.in_channel("message.read", &old.channel, |channel, _| Change::MessageRead {
+                        user: mapping.user(&new.user_id),
+                        unread: mapping.unread(&new, channel),
+                        member: new,
+                    });
+                }
+            }
+            (old, new) => {
+                for (kind, member) in present([("member.removed", old), ("member.added", new)]) {
+                    self.in_channel(kind, &member.channel.clone(), |_, _| Change::Member {
+                        user: mapping.user(&member.user_id),
+                        member,
+                    });
+                }
+            }
+        }
+    }
+
+    fn reaction(&self) {
+        let (old, new) = self.sides::<Reaction>();
+        let identity = |side: &Option<Reaction>| {
+            side.as_ref().map(|row| (row.message_id.clone(), row.user_id.clone(), row.kind.clone()))
+        };
+        if identity(&old) == identity(&new) {
+            return;
+        }
+        for (kind, reaction) in present([("reaction.deleted", old), ("reaction.new", new)]) {
+            self.on_message(kind, &reaction.message_id.clone(), |message| Change::Reaction {
+                message: self.mapping.full_message(message, &[]),
+                user: self.mapping.user(&reaction.user_id),
+                reaction,
+            });
+        }
+    }
+
+    fn flag(&self) {
+        if let (None, Some(flag)) = self.sides::<Flag>() {
+            self.on_message("message.flagged", &flag.message_id.clone(), |message| Change::Flagged {
+                total: self.mapping.flag_count(&message.id),
+                message: self.mapping.full_message(message, &[]),
+                user: self.mapping.user(&flag.flagged_by),
+                flag,
+            });
+        }
+    }
+
+    /// Without a project field every channel is in `default`, which spares even the channel's look-up.
+    fn is_wanted(&self, kind: &str) -> bool {
+        match self.mapping.maps(Entity::Channels, "project") {
+            true => routes::anyone_wants(kind),
+            false => !routes::audience("default", kind).is_empty(),
+        }
+    }
+
+    /// Nothing is emitted if the channel is gone.
+    fn in_channel(&self, kind: &str, channel: &Key, change: impl FnOnce(&Channel, Time) -> Change<'static>) {
+        let Some(channel) = self.is_wanted(kind).then(|| self.mapping.channel(channel)).flatten() else { return };
+        let audience = routes::audience(&channel.project, kind);
+        if !audience.is_empty() {
+            let event = Event::now(kind, &channel.project);
+            queue_change(&event, &channel, &change(&channel, event.at), &audience);
+        }
+    }
+
+    /// Nothing is emitted if the message is gone.
+    fn on_message(&self, kind: &str, id: &Key, change: impl FnOnce(Message) -> Change<'static>) {
+        if let Some(message) = self.is_wanted(kind).then(|| self.mapping.message(id)).flatten() {
+            self.in_channel(kind, &message.channel.clone(), |_, _| change(message));
+        }
+    }
+}
+
+fn present<T>(sides: [(&'static str, Option<T>); 2]) -> impl Iterator<Item = (&'static str, T)> {
+    sides.into_iter().filter_map(|(kind, row)| Some((kind, row?)))
+}

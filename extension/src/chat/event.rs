@@ -1,0 +1,58 @@
+//! A chat event with all that its payloads show, and its way into the queue.
+
+use super::model::{Channel, Flag, Member, Message, Reaction, User};
+use super::{envelope, stream};
+use crate::body::Payload;
+use crate::enqueue::{Event, enqueue};
+use crate::json::ToJson;
+use crate::routes::Target;
+
+pub const REMINDER: &str = "user.unread_message_reminder";
+
+pub struct FullMessage {
+    pub row: Message,
+    pub author: Option<User>,
+    pub reply_count: i64,
+    pub reaction_counts: Vec<(String, i64)>,
+    pub latest_reactions: Vec<(Reaction, User)>,
+}
+
+pub struct FullChannel<'a> {
+    pub row: &'a Channel,
+    pub creator: Option<User>,
+    pub member_count: Option<i64>,
+    /// In reminders only.
+    pub members: Option<Vec<(Member, User)>>,
+}
+
+pub struct Unread {
+    pub in_channel: i64,
+    pub total: i64,
+}
+
+/// What happened in one channel.
+pub enum Change<'a> {
+    MessageNew { message: FullMessage, members: Option<Vec<(Member, User)>> },
+    MessageUpdated(FullMessage),
+    MessageDeleted { message: FullMessage, hard: bool },
+    MessageRead { member: Member, user: User, unread: Unread },
+    Reaction { message: FullMessage, reaction: Reaction, user: User },
+    Channel(FullChannel<'a>),
+    Member { member: Member, user: User },
+    Flagged { message: FullMessage, flag: Flag, user: User, total: i64 },
+}
+
+pub struct Reminder<'a> {
+    pub user: User,
+    pub channels: Vec<(FullChannel<'a>, Vec<FullMessage>)>,
+}
+
+pub fn queue_change(event: &Event<'_>, channel: &Channel, change: &Change<'_>, audience: &[Target]) {
+    let json = stream::change(event, channel, change).to_json();
+    enqueue(event, &Payload { json: &json, envelope: Some(&|| envelope::change(event, channel, change)) }, audience);
+}
+
+pub fn queue_reminder(event: &Event<'_>, reminder: &Reminder<'_>, audience: &[Target]) {
+    let json = stream::reminder(event, reminder).to_json();
+    enqueue(event, &Payload { json: &json, envelope: Some(&|| envelope::reminder(reminder)) }, audience);
+}

@@ -1,0 +1,64 @@
+//! Stream Chat's webhooks, from an application's own tables.
+
+mod changes;
+mod ddl;
+mod envelope;
+mod event;
+mod lookups;
+mod mapping;
+mod model;
+pub mod reminders;
+mod stream;
+
+use std::rc::Rc;
+
+use pgrx::pg_sys::Oid;
+use pgrx::prelude::*;
+
+use self::mapping::{Entity, Mapping};
+use crate::pg::cache::{Cache, Origin};
+use crate::pg::relation::Relation;
+use crate::pg::trigger::Firing;
+use crate::routes;
+use crate::wiring::{self, Layout, not_wired};
+
+struct Wire {
+    mapping: Rc<Mapping>,
+    entity: Entity,
+    table: Oid,
+    layout: Layout,
+}
+
+impl Wire {
+    /// Anyone can create the trigger. Only `attach_chat` can make a mapping that names its table.
+    fn load(firing: &Firing<'_>) -> Self {
+        let (table, layout) = wiring::wired_table(firing);
+        let trigger = firing.definition();
+        let wire = match trigger.arguments.as_slice() {
+            [name, entity] if trigger.name == format!("firemoot_{name}_{entity}") => {
+                Mapping::find(name).zip(Entity::named(entity))
+            }
+            _ => None,
+        };
+        let Some((mapping, entity)) = wire.filter(|(mapping, entity)| mapping.table(*entity) == Some(table.oid()))
+        else {
+            not_wired(&table, &trigger.name, "Call firemoot.attach_chat again, or firemoot.detach_chat.")
+        };
+        Wire { mapping, entity, table: table.oid(), layout }
+    }
+}
+
+thread_local!(static BY_TRIGGER: Cache<Oid, Wire> = Cache::new(Origin::Wiring));
+
+#[pg_extern]
+fn chat_trigger(call: pg_sys::FunctionCallInfo) {
+    let firing = Firing::new(&call);
+    let wire = BY_TRIGGER.with(|cache| cache.get(&firing.trigger_oid(), || Wire::load(&firing)));
+    if !wire.entity.events(firing.operation()).any(routes::anyone_wants) {
+        return;
+    }
+    let (old, new) = wire.layout.rows(&firing);
+    let table = Relation::open(wire.table);
+    let (old, new) = (old.map(|row| table.composite(&row)), new.map(|row| table.composite(&row)));
+    wire.mapping.as_owner(|| changes::emit(&wire.mapping, wire.entity, old.as_ref(), new.as_ref()));
+}

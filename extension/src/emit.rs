@@ -1,0 +1,109 @@
+//! `firemoot.emit`, and the test event.
+
+use pgrx::prelude::*;
+use serde::de::IgnoredAny;
+
+use crate::body::{Format, Payload};
+use crate::enqueue::{Event, enqueue, oversize};
+use crate::ids;
+use crate::json::{ToJson, object};
+use crate::pg::arg::Arg;
+use crate::pg::error::{raise, refuse, shown};
+use crate::pg::row::jsonb_argument;
+use crate::pg::sandbox::as_superuser;
+use crate::pg::spi::Statement;
+use crate::pg::transaction::require_writable;
+use crate::routes::{self, Target};
+
+pub fn checked_type<'a>(argument: &str, kind: Option<&'a str>) -> &'a str {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._:-".contains(&byte);
+    kind.filter(|kind| (1..=200).contains(&kind.len()) && kind.bytes().all(allowed)).unwrap_or_else(|| {
+        let message = format!("{argument} cannot be {}", kind.map_or("null".into(), shown));
+        refuse(message, "An event type is 1 to 200 ASCII letters, digits and ._:-")
+    })
+}
+
+#[pg_extern]
+fn check_type(argument: &str, kind: Option<&str>) {
+    checked_type(argument, kind);
+}
+
+fn check_size(json: &str) {
+    if let Some(problem) = oversize(json) {
+        let hint = "Send a reference to the data, or raise the limit with firemoot.configure.";
+        raise(PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED, problem, hint);
+    }
+}
+
+/// `data` is called only if an endpoint wants the event.
+fn emit_data<'a>(
+    kind: Option<&str>,
+    data: impl FnOnce() -> Option<&'a str>,
+    project: Option<&str>,
+    key: Option<&str>,
+) -> String {
+    require_writable(c"firemoot.emit()");
+    let kind = checked_type("type", kind);
+    let project = project
+        .unwrap_or_else(|| refuse("project cannot be null".into(), "Name a project, or leave the argument out."));
+    let mut event = Event::now(kind, project);
+    let keyed_id = key.map(|key| ids::keyed_event_id(project, key));
+    if let Some(id) = keyed_id {
+        event.id = ids::event_id_text(id);
+    }
+
+    let audience = routes::audience(project, kind);
+    if !audience.is_empty() && keyed_id.is_none_or(|id| is_first_use(&id)) {
+        let json = data().unwrap_or("null");
+        check_size(json);
+        enqueue(&event, &Payload::data(json), &audience);
+    }
+    event.id
+}
+
+/// Waits, as on any unique index, for a transaction that holds the same key.
+fn is_first_use(event_id: &uuid::Uuid) -> bool {
+    let sql = "insert into firemoot_private.idempotency_key values ($1, clock_timestamp()) on conflict do nothing returning true";
+    !as_superuser(|| Statement::fixed(sql).write(&[Arg::Uuid(event_id)], |_| ())).is_empty()
+}
+
+#[pg_extern]
+fn emit(kind: Option<&str>, json: Option<&str>, project: Option<&str>, key: Option<&str>) -> String {
+    json.inspect(|json| check_size(json));
+    emit_data(kind, || json, project, key)
+}
+
+#[pg_extern]
+fn emit_jsonb(
+    kind: Option<&str>,
+    _jsonb: Option<pgrx::Internal>,
+    project: Option<&str>,
+    key: Option<&str>,
+    call: pg_sys::FunctionCallInfo,
+) -> String {
+    emit_data(kind, || jsonb_argument(call, 1).map(|jsonb| jsonb.text()), project, key)
+}
+
+#[pg_extern]
+fn emit_text(kind: Option<&str>, text: Option<&str>, project: Option<&str>, key: Option<&str>) -> String {
+    if let Some(text) = text {
+        check_size(text);
+        if let Err(error) = serde_json::from_str::<IgnoredAny>(text) {
+            let message = format!("data {} is not valid JSON: {error}", shown(text));
+            raise(
+                PgSqlErrorCode::ERRCODE_INVALID_TEXT_REPRESENTATION,
+                message,
+                "To send plain text, pass to_json(...).",
+            );
+        }
+    }
+    emit_data(kind, || text, project, key)
+}
+
+#[pg_extern]
+fn queue_test(endpoint: pgrx::Uuid, project: &str, format: &str) -> pgrx::Uuid {
+    let endpoint = ids::from_sql(endpoint);
+    let data = object(|data| _ = data.field("endpoint_id", endpoint)).to_json();
+    let target = Target { endpoint, format: Format::named(format) };
+    ids::to_sql(enqueue(&Event::now("webhook.test", project), &Payload::data(&data), &[target]))
+}

@@ -1,0 +1,65 @@
+//! Rust values on their way into Postgres.
+
+use pgrx::IntoDatum;
+use pgrx::pg_sys::{self, Datum, Oid};
+use uuid::Uuid;
+
+use super::row::Composite;
+use crate::time::Time;
+
+#[derive(Clone, Copy)]
+pub enum Arg<'a> {
+    Bool(bool),
+    Int4(i32),
+    Int8(i64),
+    Time(Time),
+    Text(&'a str),
+    Uuid(&'a Uuid),
+    Row(&'a Composite),
+    Null(Oid),
+}
+
+impl<'a> Arg<'a> {
+    pub fn optional_int8(value: Option<i64>) -> Self {
+        value.map_or(Arg::Null(pg_sys::INT8OID), Arg::Int8)
+    }
+
+    pub fn optional_time(value: Option<Time>) -> Self {
+        value.map_or(Arg::Null(pg_sys::TIMESTAMPTZOID), Arg::Time)
+    }
+
+    pub fn optional_uuid(value: Option<&'a Uuid>) -> Self {
+        value.map_or(Arg::Null(pg_sys::UUIDOID), Arg::Uuid)
+    }
+
+    pub(super) fn type_oid(&self) -> Oid {
+        match self {
+            Arg::Bool(_) => pg_sys::BOOLOID,
+            Arg::Int4(_) => pg_sys::INT4OID,
+            Arg::Int8(_) => pg_sys::INT8OID,
+            Arg::Time(_) => pg_sys::TIMESTAMPTZOID,
+            Arg::Text(_) => pg_sys::TEXTOID,
+            Arg::Uuid(_) => pg_sys::UUIDOID,
+            Arg::Row(row) => row.type_oid,
+            Arg::Null(type_oid) => *type_oid,
+        }
+    }
+
+    /// Valid while `self` and the current memory context are.
+    pub(super) fn datum(&self) -> Datum {
+        match *self {
+            Arg::Bool(value) => value.into(),
+            Arg::Int4(value) => value.into(),
+            Arg::Int8(value) => value.into(),
+            Arg::Time(value) => value.0.into(),
+            Arg::Text(value) => value.into_datum().expect("text is not null"),
+            Arg::Uuid(value) => value.as_bytes().as_ptr().into(),
+            Arg::Row(row) => row.datum,
+            Arg::Null(_) => Datum::null(),
+        }
+    }
+
+    pub(super) fn is_null(&self) -> bool {
+        matches!(self, Arg::Null(_))
+    }
+}

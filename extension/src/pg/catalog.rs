@@ -1,0 +1,48 @@
+//! Look-ups in the system catalogs.
+
+use std::ffi::CStr;
+
+use pgrx::PgSqlErrorCode;
+use pgrx::pg_sys::{self, Oid};
+
+use super::error::raise;
+
+/// One of the extension's tables, whatever the caller's rights.
+pub fn private_table(name: &CStr) -> Oid {
+    // SAFETY: both only read their strings.
+    let table = unsafe {
+        pg_sys::get_relname_relid(name.as_ptr(), pg_sys::get_namespace_oid(c"firemoot_private".as_ptr(), false))
+    };
+    if table == Oid::INVALID {
+        let message = format!("firemoot's table {name:?} is missing");
+        raise(PgSqlErrorCode::ERRCODE_UNDEFINED_TABLE, message, "Run ALTER EXTENSION firemoot UPDATE, and reconnect.");
+    }
+    table
+}
+
+/// Whether it is that function of schema `firemoot`.
+pub fn is_public_function(function: Oid, name: &str) -> bool {
+    // SAFETY: a name is null only for a function that does not exist.
+    unsafe {
+        let found = pg_sys::get_func_name(function);
+        !found.is_null()
+            && super::owned(found) == name
+            && pg_sys::get_func_namespace(function) == pg_sys::get_namespace_oid(c"firemoot".as_ptr(), false)
+    }
+}
+
+pub fn caller_has_rights_of(role: Oid) -> bool {
+    // SAFETY: it takes any OID.
+    unsafe { pg_sys::has_privs_of_role(pg_sys::GetUserId(), role) }
+}
+
+/// The type itself, unless it is a domain.
+pub fn base_type(type_oid: Oid) -> Oid {
+    // SAFETY: it raises an error for an unknown type.
+    unsafe { pg_sys::getBaseType(type_oid) }
+}
+
+pub fn current_database() -> u32 {
+    // SAFETY: set once, when the backend connects.
+    unsafe { pg_sys::MyDatabaseId }.to_u32()
+}

@@ -1,0 +1,128 @@
+//! Between users' SQL text and Postgres's trees. Nothing here runs an expression.
+
+use std::ffi::CStr;
+use std::ptr::{null, null_mut};
+
+use pgrx::pg_sys::{self, Node, Oid, Query};
+use pgrx::{PgBox, PgSqlErrorCode};
+
+use super::error::raise;
+use super::expression::held_expressions;
+use super::relation::{Relation, TriggerDefinition};
+use super::sandbox::with_search_path;
+use super::{c_string, cells, owned};
+
+pub struct Bound {
+    pub sql: String,
+    pub base_type: Oid,
+    pub is_domain: bool,
+    pub has_subquery: bool,
+    pub has_system_column: bool,
+}
+
+fn not_allowed(message: &str) -> ! {
+    raise(PgSqlErrorCode::ERRCODE_SYNTAX_ERROR, message.into(), "Write one expression over one row.")
+}
+
+pub(super) fn parse_one(sql: &CStr) -> *mut pg_sys::RawStmt {
+    // SAFETY: the parser returns a list of RawStmt, in the current memory context.
+    unsafe {
+        match cells(pg_sys::raw_parser(sql.as_ptr(), pg_sys::RawParseMode::RAW_PARSE_DEFAULT)) {
+            [statement] => statement.ptr_value.cast(),
+            _ => not_allowed("it holds more than one statement"),
+        }
+    }
+}
+
+fn analyze<'a>(sql: &str) -> &'a Query {
+    let sql = c_string(sql);
+    // SAFETY: it returns a query in the current memory context, or raises an error.
+    unsafe { &*pg_sys::parse_analyze_fixedparams(parse_one(&sql), sql.as_ptr(), null(), 0, null_mut()) }
+}
+
+fn targets(query: &Query) -> Vec<&pg_sys::TargetEntry> {
+    // SAFETY: a target list holds TargetEntry nodes.
+    unsafe { cells(query.targetList).iter().map(|cell| &*cell.ptr_value.cast::<pg_sys::TargetEntry>()).collect() }
+}
+
+/// # Safety
+/// The variables of `expression` refer to the range table of `query`.
+unsafe fn deparse(query: &Query, expression: *mut Node, qualified: bool) -> String {
+    // SAFETY: the caller's promise. This is how EXPLAIN prints an expression; it reads only `rtable`.
+    unsafe {
+        let mut statement = PgBox::<pg_sys::PlannedStmt>::alloc_node(pg_sys::NodeTag::T_PlannedStmt);
+        statement.rtable = query.rtable;
+        let mut names = null_mut();
+        for cell in cells(query.rtable) {
+            let entry = &*cell.ptr_value.cast::<pg_sys::RangeTblEntry>();
+            // A stored query keeps the name that its table had then.
+            let renamed = entry.alias.is_null() && entry.rtekind == pg_sys::RTEKind::RTE_RELATION;
+            names = pg_sys::lappend(
+                names,
+                if renamed { pg_sys::get_rel_name(entry.relid) } else { (*entry.eref).aliasname }.cast(),
+            );
+        }
+        let context = pg_sys::deparse_context_for_plan_tree(statement.into_pg(), names);
+        owned(pg_sys::deparse_expression(expression, context, qualified, false))
+    }
+}
+
+/// Resolves names under `search_path`, and prints them as the current path needs them.
+pub fn bind(from_clause: &str, expression: &str, search_path: &str) -> Bound {
+    let query = with_search_path(search_path, || analyze(&format!("select ({expression}\n) from {from_clause}")));
+    let targets = targets(query);
+    let ([target], pg_sys::CmdType::CMD_SELECT, true) =
+        (targets.as_slice(), query.commandType, query.setOperations.is_null())
+    else {
+        not_allowed("it is not one expression")
+    };
+    if query.hasAggs || query.hasWindowFuncs || query.hasTargetSRFs {
+        not_allowed("it calls an aggregate, window or set-returning function");
+    }
+    let expression = target.expr.cast::<Node>();
+    // SAFETY: the expression is the query's own. `pull_varattnos` offsets columns so that system ones come first.
+    unsafe {
+        let mut columns = null_mut();
+        for relation in 1..=cells(query.rtable).len() {
+            pg_sys::pull_varattnos(expression, relation as u32, &mut columns);
+        }
+        let base_type = pg_sys::getBaseType(pg_sys::exprType(expression));
+        Bound {
+            sql: deparse(query, expression, true),
+            base_type,
+            is_domain: base_type != pg_sys::exprType(expression),
+            has_subquery: query.hasSubLinks,
+            has_system_column: (0..-pg_sys::FirstLowInvalidHeapAttributeNumber)
+                .contains(&pg_sys::bms_next_member(columns, -1)),
+        }
+    }
+}
+
+/// An expression that the trigger's WHEN clause holds, unless it is a bare null.
+pub fn held_expression(table: &Relation, trigger: &TriggerDefinition, place: usize) -> Option<String> {
+    let expression = *held_expressions(trigger).get(place)?;
+    let scope =
+        super::sandbox::as_superuser(|| analyze(&format!("select from {0} as old, {0} as new", table.sql_name())));
+    // SAFETY: a WHEN clause numbers OLD and NEW as that query does. The tag is checked before the cast.
+    unsafe {
+        let absent =
+            pgrx::is_a(expression, pg_sys::NodeTag::T_Const) && (*expression.cast::<pg_sys::Const>()).constisnull;
+        (!absent).then(|| deparse(scope, expression, true))
+    }
+}
+
+/// What a view's column is made of or, with no column, the view's WHERE clause.
+pub fn view_expression(view: &Relation, column: Option<&str>) -> Option<String> {
+    if view.class().relkind as u8 != pg_sys::RELKIND_VIEW {
+        return None;
+    }
+    // SAFETY: it is a view. The query is copied because printing may rebuild the view's cache entry.
+    unsafe {
+        let query = &*pg_sys::copyObjectImpl(pg_sys::get_view_query(view.0).cast()).cast::<Query>();
+        let expression = match column {
+            Some(name) => targets(query)[view.columns().iter().position(|column| column.name == name)?].expr.cast(),
+            None => (*query.jointree).quals,
+        };
+        (!expression.is_null()).then(|| deparse(query, expression, false))
+    }
+}

@@ -1,0 +1,142 @@
+//! Queries with kept plans. pgrx's own interface looks up a type for every value it reads.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::ffi::c_char;
+use std::ptr::null;
+
+use pgrx::pg_sys::{self, Datum, Oid};
+
+use super::arg::Arg;
+use super::c_string;
+use super::row::{self, Column, Row};
+use super::transaction::with_scratch_memory;
+
+/// A statement that is planned at its first use, for the types of that use's arguments.
+pub struct Statement {
+    sql: String,
+    plan: OnceCell<(pg_sys::SPIPlanPtr, Vec<Oid>)>,
+}
+
+impl Statement {
+    pub fn new(sql: String) -> Self {
+        Statement { sql, plan: OnceCell::new() }
+    }
+
+    /// The statement for a text that never changes.
+    pub fn fixed(sql: &'static str) -> &'static Statement {
+        thread_local!(static KEPT: RefCell<HashMap<*const str, &'static Statement>> = RefCell::default());
+        KEPT.with_borrow_mut(|kept| *kept.entry(sql).or_insert_with(|| Box::leak(Box::new(Self::new(sql.into())))))
+    }
+
+    /// Runs it with the active snapshot.
+    pub fn read<T>(&self, args: &[Arg<'_>], each: impl FnMut(&Row<'_>) -> T) -> Vec<T> {
+        self.run(args, true, each)
+    }
+
+    pub fn read_one<T>(&self, args: &[Arg<'_>], each: impl FnMut(&Row<'_>) -> T) -> Option<T> {
+        self.read(args, each).into_iter().next()
+    }
+
+    /// Runs it as a command of its own, which may write.
+    pub fn write<T>(&self, args: &[Arg<'_>], each: impl FnMut(&Row<'_>) -> T) -> Vec<T> {
+        self.run(args, false, each)
+    }
+
+    fn run<T>(&self, args: &[Arg<'_>], read_only: bool, mut each: impl FnMut(&Row<'_>) -> T) -> Vec<T> {
+        connected(|| {
+            let (mut datums, nulls) = bind(args);
+            // SAFETY: `plan` has checked the arguments' types. The rows live until SPI_finish.
+            unsafe {
+                let status =
+                    pg_sys::SPI_execute_plan(self.plan(args), datums.as_mut_ptr(), nulls.as_ptr(), read_only, 0);
+                assert!(status > 0, "SPI refused {}: {status}", self.sql);
+                result_rows(pg_sys::SPI_tuptable).map(|row| each(&row)).collect()
+            }
+        })
+    }
+
+    /// Reads a result of any size in bounded memory. `each` gets the columns and a batch of rows.
+    pub fn stream(&self, args: &[Arg<'_>], mut each: impl FnMut(&[Column], &[Row<'_>])) {
+        // Wide values are pointers until they are read, so a batch stays within a few megabytes.
+        const BATCH: i64 = 500;
+        connected(|| {
+            let (mut datums, nulls) = bind(args);
+            // SAFETY: as in `run`. Each batch is freed after its rows' last use.
+            unsafe {
+                let cursor =
+                    pg_sys::SPI_cursor_open(null(), self.plan(args), datums.as_mut_ptr(), nulls.as_ptr(), true);
+                loop {
+                    pg_sys::SPI_cursor_fetch(cursor, true, BATCH);
+                    let batch = pg_sys::SPI_tuptable;
+                    let rows: Vec<Row<'_>> = result_rows(batch).collect();
+                    if rows.is_empty() {
+                        break;
+                    }
+                    with_scratch_memory(|| each(&row::columns((*batch).tupdesc), &rows));
+                    pg_sys::SPI_freetuptable(batch);
+                }
+                pg_sys::SPI_cursor_close(cursor);
+            }
+        })
+    }
+
+    fn plan(&self, args: &[Arg<'_>]) -> pg_sys::SPIPlanPtr {
+        let (plan, types) = self.plan.get_or_init(|| {
+            let mut types: Vec<Oid> = args.iter().map(Arg::type_oid).collect();
+            let options = (pg_sys::CURSOR_OPT_GENERIC_PLAN | pg_sys::CURSOR_OPT_NO_SCROLL) as i32;
+            // SAFETY: SPI is connected, and copies the text and the types.
+            unsafe {
+                let plan = pg_sys::SPI_prepare_cursor(
+                    c_string(&self.sql).as_ptr(),
+                    types.len() as i32,
+                    types.as_mut_ptr(),
+                    options,
+                );
+                assert_eq!(pg_sys::SPI_keepplan(plan), 0);
+                (plan, types)
+            }
+        });
+        assert!(args.iter().map(Arg::type_oid).eq(types.iter().copied()), "argument types changed for {}", self.sql);
+        *plan
+    }
+}
+
+impl Drop for Statement {
+    fn drop(&mut self) {
+        if let Some((plan, _)) = self.plan.take() {
+            // SAFETY: the plan was kept, and nothing else refers to it.
+            unsafe { pg_sys::SPI_freeplan(plan) };
+        }
+    }
+}
+
+/// Runs one statement, and refuses a text that holds more.
+pub fn execute(sql: &str) {
+    super::deparse::parse_one(&c_string(sql));
+    Statement::new(sql.into()).write(&[], |_| ());
+}
+
+fn connected<R>(body: impl FnOnce() -> R) -> R {
+    // SAFETY: the calls are paired, unless an error leaves it to the abort.
+    unsafe {
+        pg_sys::SPI_connect();
+        let result = body();
+        pg_sys::SPI_finish();
+        result
+    }
+}
+
+fn bind(args: &[Arg<'_>]) -> (Vec<Datum>, Vec<c_char>) {
+    args.iter().map(|arg| (arg.datum(), if arg.is_null() { b'n' } else { b' ' } as c_char)).unzip()
+}
+
+/// # Safety
+/// `table` is null, or a result that lives for `'a`.
+unsafe fn result_rows<'a>(table: *mut pg_sys::SPITupleTable) -> impl Iterator<Item = Row<'a>> {
+    // SAFETY: the caller's promise; `numvals` is the length of `vals`.
+    unsafe {
+        let count = table.as_ref().map_or(0, |table| table.numvals as usize);
+        (0..count).map(move |place| Row::new(*(*table).vals.add(place), (*table).tupdesc))
+    }
+}

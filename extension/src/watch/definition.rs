@@ -1,0 +1,130 @@
+//! A watch, read from its triggers. `sql/41_watch_triggers.sql` describes them.
+
+use pgrx::pg_sys::Oid;
+use serde::Deserialize;
+
+use crate::json::ToJson;
+use crate::pg::catalog::is_public_function;
+use crate::pg::error::naming;
+use crate::pg::expression::Expressions;
+use crate::pg::relation::{Relation, TriggerDefinition};
+use crate::pg::row::Column;
+use crate::pg::sandbox::as_role;
+use crate::pg::to_json::TypeWriter;
+use crate::pg::trigger::Operation;
+use crate::routes;
+use crate::wiring::not_wired;
+
+/// The seal's argument.
+#[derive(Deserialize)]
+pub struct Options {
+    name: String,
+    operations: Vec<Operation>,
+    event: Option<String>,
+    list: Option<List>,
+    definition: bool,
+    /// None if an expression gives it.
+    pub project: Option<String>,
+    pub condition: bool,
+    pub payload: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum List {
+    Columns,
+    Exclude,
+}
+
+pub struct ShownColumn {
+    pub place: usize,
+    /// Its name, as JSON.
+    pub key: String,
+    pub writer: TypeWriter,
+}
+
+pub struct Watch {
+    pub options: Options,
+    pub owner: Oid,
+    pub schema_name: String,
+    pub table_name: String,
+    pub columns: Vec<Column>,
+    pub shown: Vec<ShownColumn>,
+    /// An update counts only if one of these columns changed.
+    pub compared: Vec<usize>,
+    table: Oid,
+    subject: String,
+    kinds: [String; 3],
+    definition: Option<TriggerDefinition>,
+}
+
+impl Watch {
+    pub fn load(table: &Relation, trigger: &str) -> Self {
+        let broken = || -> ! { not_wired(table, trigger, "Call firemoot.watch again, or drop the trigger.") };
+        let seal =
+            table.trigger(&format!("{trigger}_seal")).filter(|seal| is_public_function(seal.function, "watch_seal"));
+        let Some(seal) = seal else { broken() };
+        let options = seal.arguments.first().and_then(|options| serde_json::from_str::<Options>(options).ok());
+        let Some(options) = options else { broken() };
+        let definition =
+            options.definition.then(|| table.trigger(&format!("{trigger}_sql")).unwrap_or_else(|| broken()));
+
+        let columns = table.columns();
+        let live = (0..columns.len()).filter(|place| !columns[*place].dropped);
+        let is_shown = |place: &usize| match options.list {
+            None => true,
+            Some(List::Columns) => seal.columns.contains(place),
+            Some(List::Exclude) => !seal.columns.contains(place),
+        };
+        let shown_column = |place: usize| ShownColumn {
+            place,
+            key: columns[place].name.to_json(),
+            writer: TypeWriter::new(columns[place].type_oid),
+        };
+        let changed =
+            definition.as_ref().map(|definition| definition.columns.clone()).filter(|listed| !listed.is_empty());
+        let kind = |suffix: &str| options.event.clone().unwrap_or_else(|| format!("{}.{suffix}", options.name));
+        Watch {
+            owner: table.owner(),
+            schema_name: table.schema_name(),
+            table_name: table.name(),
+            shown: live.clone().filter(is_shown).map(shown_column).collect(),
+            compared: changed.unwrap_or_else(|| live.collect()),
+            table: table.oid(),
+            subject: format!("firemoot watch \"{}\"", options.name),
+            kinds: ["created", "updated", "deleted"].map(kind),
+            definition,
+            columns,
+            options,
+        }
+    }
+
+    pub fn kind(&self, operation: Operation) -> &str {
+        &self.kinds[operation as usize]
+    }
+
+    /// Whether the write can give an event that some endpoint gets.
+    pub fn is_wanted(&self, operation: Operation) -> bool {
+        self.options.operations.contains(&operation)
+            && match (&self.options.project, operation) {
+                // The emitter looks this project's endpoints up first.
+                (Some(_), _) => true,
+                // A row that changes project is deleted and created.
+                (None, Operation::Update) => self.kinds.iter().any(|kind| routes::anyone_wants(kind)),
+                (None, _) => routes::anyone_wants(self.kind(operation)),
+            }
+    }
+
+    pub fn has_expressions(&self) -> bool {
+        self.options.condition || self.options.payload || self.options.project.is_none()
+    }
+
+    pub fn compile(&self) -> Expressions {
+        Expressions::compile(self.table, self.definition.as_ref().expect("a watch with expressions has a definition"))
+    }
+
+    /// Runs what may call a user's code. An error names the watch.
+    pub fn as_owner<R>(&self, body: impl FnOnce() -> R) -> R {
+        naming(&self.subject, || as_role(self.owner, body))
+    }
+}

@@ -1,0 +1,83 @@
+create view firemoot.event_types as
+select type, event_type.description, coalesce(opt_in, false) as opt_in, coalesce(source, 'defined') as source
+from firemoot_private.event_type
+full join (
+  select type, min(source) as source
+  from (
+    select coalesce(options ->> 'event', name || '.' || case operation
+             when 'insert' then 'created' when 'update' then 'updated' else 'deleted' end), 'watch'
+    from firemoot_private.watch, jsonb_array_elements_text(options -> 'operations') operation
+    union all
+    select unnest(events), 'chat' from firemoot_private.chat_wire join firemoot_private.chat_entity using (entity)
+    union all
+    select 'user.unread_message_reminder', 'chat' from firemoot_private.chat_source where entity = 'members'
+  ) wired (type, source)
+  group by type
+) wired using (type);
+comment on view firemoot.event_types is 'The types that define_event described, and those that watches and chat give.';
+
+create function firemoot_private.service_status(out dispatcher_seen_at timestamptz, out worker_pid int)
+returns setof record rows 1
+language c as 'MODULE_PATHNAME', 'service_status_wrapper';
+
+-- Each check gives a problem, with what to do about it, or null.
+create function firemoot_private.health_checks() returns table ("check" text, ok boolean, detail text)
+language sql security definer set search_path = pg_catalog, pg_temp set jit = off
+begin atomic
+  with service as (
+    select worker_pid, coalesce(dispatcher_seen_at > clock_timestamp() - interval '10 s', false) as served
+    from firemoot_private.service_status()
+  )
+  select name, problem is null, coalesce(problem, all_well)
+  from (values
+    ('dispatcher seen', 'A dispatcher is serving this database.',
+     (select 'No dispatcher has been seen for 10 s, so nothing is sent. Start `firemoot dispatch`, or read its log.'
+      from service where not served)),
+
+    ('worker running', 'The background worker is running.',
+     (select 'The background worker is not running, so there are no reminders and no pruning. ' || case
+        when served then 'It needs a free slot: raise max_worker_processes, and restart Postgres.'
+        else 'It runs while a dispatcher does: start `firemoot dispatch`.' end
+      from service where worker_pid is null)),
+
+    ('backlog age', 'No delivery has been due for more than 5 min.',
+     (select format('A delivery has been due for %s. %s', date_trunc('second', oldest_due_age), case
+        when firemoot_private.setting_value('paused')::boolean
+        then 'Sending is paused: call firemoot.configure(''paused'', ''false'').'
+        else 'Find its endpoint in firemoot.endpoint_stats. Fix the receiver, raise its limits, or add a dispatcher.' end)
+      from firemoot.backlog where oldest_due_age > '5 min')),
+
+    ('dead letters', 'There are no dead letters.',
+     (select format('Dead letters: %s. Read last_error in firemoot.dead_letters, fix the cause, then call '
+                    'firemoot.requeue_all or firemoot.discard.', dead)
+      from firemoot.backlog where dead > 0)),
+
+    ('long transaction', 'No transaction has held back vacuum for more than 10 min.',
+     (select format('%s has held back vacuum for %s, so the queue cannot reuse its space. %s',
+                    holder, date_trunc('second', clock_timestamp() - since), remedy)
+      from (select 'Process ' || pid, xact_start, format('End it, or call pg_terminate_backend(%s).', pid)
+            from pg_stat_activity
+            where datname = current_database() and backend_type <> 'autovacuum worker'
+              and (backend_xmin is not null or backend_xid is not null)
+            union all
+            select format('Prepared transaction %L', gid), prepared, 'Commit it or roll it back.'
+            from pg_prepared_xacts where database = current_database()) open (holder, since, remedy)
+      where since < clock_timestamp() - interval '10 min'
+      order by since limit 1)),
+
+    ('disabled triggers', 'Every watch and chat trigger is enabled.',
+     (select 'Writes to some tables emit nothing. Run: '
+             || string_agg(format('ALTER TABLE %s ENABLE TRIGGER %I;', tgrelid::regclass, tgname), ' ')
+      from pg_trigger
+      where tgenabled in ('D', 'R')
+        and (tgfoid = 'firemoot.chat_trigger'::regproc or (tgfoid = 'firemoot.watch_trigger'::regproc and tgqual is null)))),
+
+    ('missing indexes', 'Every chat look-up has an index.',
+     (select 'Some chat look-ups scan their table. Run: ' || string_agg(statement, ' ' order by statement)
+      from firemoot_private.chat_missing_index))
+  ) checks (name, all_well, problem);
+end;
+
+create view firemoot.health as
+select * from firemoot_private.health_checks();
+comment on view firemoot.health is 'One row for each check. The detail of one that fails says what to do.';
