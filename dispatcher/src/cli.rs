@@ -1,0 +1,134 @@
+//! Flags, each with its environment variable.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use ipnet::IpNet;
+use reqwest::header::HeaderValue;
+
+/// Signed, retried webhooks from Postgres
+#[derive(Parser)]
+#[command(version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// How to write the log, which goes to standard error
+    #[arg(long, global = true, env = "FIREMOOT_LOG_FORMAT", default_value = "text", ignore_case = true)]
+    pub log_format: LogFormat,
+
+    /// error, warn, info or debug; debug has a line for each attempt
+    #[arg(long, global = true, env = "FIREMOOT_LOG_LEVEL", default_value = "info")]
+    pub log_level: tracing::Level,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Send a database's deliveries
+    Dispatch(Box<DispatchOptions>),
+    /// Receive webhooks on this machine, verify them and print them
+    Listen(ListenOptions),
+}
+
+#[derive(Args)]
+pub struct DispatchOptions {
+    /// A libpq URL or key=value string; DATABASE_URL is read if this is not set
+    #[arg(long, env = "FIREMOOT_DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    pub database_url: Option<String>,
+
+    /// A private network that internal endpoints may reach, such as 10.0.0.0/8; repeatable
+    #[arg(long, env = "FIREMOOT_ALLOW_NETWORKS", value_delimiter = ',', value_name = "CIDR", value_parser = network)]
+    pub allow_network: Vec<Network>,
+
+    /// Serve the database only if its environment setting is this; the first to name one sets it
+    #[arg(long, env = "FIREMOOT_ENVIRONMENT", default_value = "", value_name = "NAME")]
+    pub environment: String,
+
+    /// Sent as X-Api-Key, and expected as the API's X-Firemoot-Key; never a signing key
+    #[arg(long, env = "FIREMOOT_API_KEY_ID", default_value = "firemoot", value_name = "ID")]
+    pub api_key_id: HeaderValue,
+
+    /// A PEM file of certificates to trust for receivers, beside the system's
+    #[arg(long, env = "FIREMOOT_CA_FILE", value_name = "FILE")]
+    pub ca_file: Option<PathBuf>,
+
+    /// Send through this HTTP proxy; HTTP_PROXY and its kin are ignored
+    #[arg(long, env = "FIREMOOT_PROXY", hide_env_values = true, value_name = "URL")]
+    pub proxy: Option<String>,
+
+    /// Stored at start as the setting unread_reminder_interval
+    #[arg(long, env = "FIREMOOT_UNREAD_REMINDER_INTERVAL_SECONDS", value_name = "SECONDS")]
+    pub unread_reminder_interval: Option<String>,
+
+    /// Stored at start as the setting unread_reminder_max_members
+    #[arg(long, env = "FIREMOOT_UNREAD_REMINDER_MAX_MEMBERS", value_name = "COUNT")]
+    pub unread_reminder_max_members: Option<String>,
+
+    #[command(flatten)]
+    pub http: HttpOptions,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "API, dashboard and metrics")]
+pub struct HttpOptions {
+    /// Turns the management API on; prefer the variable, since other users can see flags
+    #[arg(long, env = "FIREMOOT_API_SECRET", hide_env_values = true, value_name = "SECRET")]
+    pub api_secret: Option<String>,
+
+    /// Where the API listens
+    #[arg(long, env = "FIREMOOT_API_LISTEN", default_value = "127.0.0.1:6668", value_name = "ADDRESS", value_parser = address)]
+    pub api_listen: SocketAddr,
+
+    /// Turns the dashboard on; prefer the variable, since other users can see flags
+    #[arg(long, env = "FIREMOOT_ADMIN_PASSWORD", hide_env_values = true, value_name = "PASSWORD")]
+    pub admin_password: Option<String>,
+
+    /// Where the dashboard and metrics listen; given alone, it opens the metrics [default: 127.0.0.1:8668]
+    #[arg(long, env = "FIREMOOT_ADMIN_LISTEN", value_name = "ADDRESS", value_parser = address)]
+    pub admin_listen: Option<SocketAddr>,
+}
+
+#[derive(Args)]
+pub struct ListenOptions {
+    /// The port on 127.0.0.1; 0 picks a free one
+    #[arg(long, env = "FIREMOOT_LISTEN_PORT")]
+    pub port: u16,
+
+    /// The endpoint's secret
+    #[arg(long, env = "FIREMOOT_LISTEN_SECRET", hide_env_values = true)]
+    pub secret: String,
+}
+
+/// None for a blank entry, as an empty variable or a trailing comma gives.
+#[derive(Clone)]
+pub struct Network(pub Option<IpNet>);
+
+fn network(text: &str) -> Result<Network, &'static str> {
+    let text = text.trim();
+    match text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)) {
+        Ok(network) => Ok(Network(Some(network))),
+        Err(_) if text.is_empty() => Ok(Network(None)),
+        Err(_) => Err("expected a network such as 10.0.0.0/8, or one address"),
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = text.trim();
+    let local_port =
+        || text.trim_start_matches("localhost:").parse().map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
+    text.parse()
+        .or_else(|_| local_port())
+        .map_err(|_| "expected an address such as 127.0.0.1:8668 or 0.0.0.0:8668, or a port")
+}
+
+/// An empty variable, as deployment templates leave them, is one that is not set.
+pub fn given(option: &Option<String>) -> Option<&str> {
+    option.as_deref().filter(|value| !value.trim().is_empty())
+}

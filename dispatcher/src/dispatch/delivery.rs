@@ -1,0 +1,59 @@
+//! A claimed delivery, and what became of it.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use reqwest::header::HeaderValue;
+use uuid::Uuid;
+
+use crate::signing::Format;
+
+pub struct Delivery {
+    pub id: Uuid,
+    pub lease: Uuid,
+    /// Those made before this one.
+    pub attempts: i32,
+    pub due_at: SystemTime,
+    pub format: Format,
+    pub kind: HeaderValue,
+    pub body: Bytes,
+}
+
+pub struct Outcome {
+    pub id: Uuid,
+    pub lease: Uuid,
+    /// None hands the delivery back unspent.
+    pub attempt: Option<Attempt>,
+}
+
+pub struct Attempt {
+    pub started_at: SystemTime,
+    pub duration: Duration,
+    pub status: Option<u16>,
+    pub failure: Option<Box<Failure>>,
+}
+
+#[derive(Default)]
+pub struct Failure {
+    pub error: String,
+    pub timed_out: bool,
+    pub response: Option<String>,
+    pub retry_after: Option<Duration>,
+}
+
+impl Failure {
+    pub fn new(error: impl Into<String>) -> Self {
+        Failure { error: error.into(), ..Failure::default() }
+    }
+}
+
+impl Attempt {
+    pub fn timed_out(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.timed_out)
+    }
+
+    /// Whether the receiver has more requests than it can take.
+    pub fn shows_overload(&self) -> bool {
+        self.timed_out() || matches!(self.status, Some(429 | 503))
+    }
+}

@@ -1,0 +1,121 @@
+//! Where a request may connect. Names are checked as they resolve, so the address checked is the one connected to.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+
+const fn v4(a: u8, b: u8, c: u8, prefix: u8) -> Ipv4Net {
+    Ipv4Net::new_assert(Ipv4Addr::new(a, b, c, 0), prefix)
+}
+
+const fn v6(a: u16, b: u16, prefix: u8) -> Ipv6Net {
+    Ipv6Net::new_assert(Ipv6Addr::new(a, b, 0, 0, 0, 0, 0, 0), prefix)
+}
+
+/// IANA's special-purpose ranges, multicast and the reserved rest.
+const SPECIAL_V4: [Ipv4Net; 14] = [
+    v4(0, 0, 0, 8),
+    v4(10, 0, 0, 8),
+    v4(100, 64, 0, 10),
+    v4(127, 0, 0, 8),
+    v4(169, 254, 0, 16),
+    v4(172, 16, 0, 12),
+    v4(192, 0, 0, 24),
+    v4(192, 0, 2, 24),
+    v4(192, 88, 99, 24),
+    v4(192, 168, 0, 16),
+    v4(198, 18, 0, 15),
+    v4(198, 51, 100, 24),
+    v4(203, 0, 113, 24),
+    v4(224, 0, 0, 3),
+];
+const GLOBAL_V6: Ipv6Net = v6(0x2000, 0, 3);
+/// Within the global range: protocol assignments with Teredo, documentation, and 6to4.
+const SPECIAL_V6: [Ipv6Net; 4] = [v6(0x2001, 0, 23), v6(0x2001, 0xdb8, 32), v6(0x3fff, 0, 20), v6(0x2002, 0, 16)];
+/// These end in the IPv4 address that a gateway connects to.
+const NAT64: Ipv6Net = v6(0x64, 0xff9b, 96);
+
+fn is_public(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(address) => !SPECIAL_V4.iter().any(|range| range.contains(&address)),
+        IpAddr::V6(address) if NAT64.contains(&address) => {
+            is_public(Ipv4Addr::from_bits(address.to_bits() as u32).into())
+        }
+        IpAddr::V6(address) => GLOBAL_V6.contains(&address) && !SPECIAL_V6.iter().any(|range| range.contains(&address)),
+    }
+}
+
+/// The rule for one kind of endpoint.
+#[derive(Clone)]
+pub enum Guard {
+    PublicOnly,
+    Internal(Arc<[IpNet]>),
+}
+
+impl Guard {
+    pub fn check(&self, address: IpAddr) -> Result<(), String> {
+        let address = address.to_canonical();
+        let remedy = match self {
+            _ if is_public(address) => return Ok(()),
+            Guard::Internal(allowed) if allowed.iter().any(|network| network.contains(&address)) => return Ok(()),
+            Guard::Internal(_) => format!("start the dispatcher with --allow-network {}", IpNet::from(address)),
+            Guard::PublicOnly => {
+                "only an internal endpoint may reach it, in a network that --allow-network lists".into()
+            }
+        };
+        Err(format!("refused to connect to {address}, which is not a public address: {remedy}"))
+    }
+
+    /// Each address of the name, or why it is refused.
+    pub async fn look_up(&self, name: &str) -> Result<Vec<Result<SocketAddr, String>>, String> {
+        let found = tokio::net::lookup_host((name, 0))
+            .await
+            .map_err(|error| format!("DNS look-up of {name} failed: {error}"))?;
+        Ok(found.map(|address| self.check(address.ip()).map(|()| address)).collect())
+    }
+}
+
+impl Resolve for Guard {
+    fn resolve(&self, name: Name) -> Resolving {
+        let guard = self.clone();
+        Box::pin(async move {
+            let found = guard.look_up(name.as_str()).await?;
+            match found.first() {
+                Some(Err(refusal)) if found.iter().all(Result::is_err) => Err(refusal.clone().into()),
+                _ => Ok(Box::new(found.into_iter().flatten()) as Addrs),
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn allows(guard: &Guard, address: &str) -> bool {
+        guard.check(address.parse().unwrap()).is_ok()
+    }
+
+    #[test]
+    fn only_public_addresses_pass() {
+        let refused = "0.0.0.0 10.1.2.3 100.64.0.1 100.127.255.255 127.0.0.1 169.254.169.254 172.16.0.1 172.31.255.255 \
+                       192.0.0.8 192.168.1.1 198.19.0.1 224.0.0.1 255.255.255.255 :: ::1 ::127.0.0.1 ::ffff:10.0.0.1 \
+                       64:ff9b::a00:1 64:ff9b:1::1 2001::1 2001:db8::1 2002:7f00:1:: fc00::1 fd00:ec2::254 fe80::1 ff02::1";
+        let allowed = "1.1.1.1 9.255.255.255 11.0.0.0 100.63.255.255 100.128.0.0 172.15.255.255 172.32.0.0 223.255.255.255 \
+                       ::ffff:1.1.1.1 64:ff9b::101:101 2001:4860::1 2606:4700::1";
+        for (addresses, expected) in [(refused, false), (allowed, true)] {
+            for address in addresses.split_whitespace() {
+                assert_eq!(allows(&Guard::PublicOnly, address), expected, "{address}");
+            }
+        }
+    }
+
+    #[test]
+    fn an_internal_endpoint_also_reaches_the_listed_networks() {
+        let guard = Guard::Internal(Arc::new(["10.1.0.0/16".parse().unwrap()]));
+        assert!(allows(&guard, "10.1.2.3") && allows(&guard, "::ffff:10.1.2.3") && allows(&guard, "1.1.1.1"));
+        assert!(!allows(&guard, "10.2.0.1") && !allows(&guard, "127.0.0.1"));
+    }
+}

@@ -1,0 +1,60 @@
+//! `firemoot dispatch`. Waiting, polling, claiming and settling each have a connection, so they overlap,
+//! and no transaction spans a request.
+
+mod delivery;
+mod discovery;
+mod endpoint;
+mod guard;
+mod lane;
+mod lanes;
+mod queue;
+mod scheduler;
+mod sender;
+mod session;
+mod window;
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use self::scheduler::{Event, Scheduler};
+use self::sender::Sender;
+use self::session::Membership;
+use crate::cli::{DispatchOptions, given};
+use crate::database::Database;
+use crate::metrics::Metrics;
+
+/// Open files that are not requests: database connections, listeners, idle keep-alive connections.
+const SPARE_FILES: u64 = 256;
+const MOST_REQUESTS: u64 = 16_384;
+
+pub async fn run(options: DispatchOptions) -> anyhow::Result<()> {
+    let fallback_url = std::env::var("DATABASE_URL").ok();
+    let url = given(&options.database_url).or(given(&fallback_url));
+    let database = Database::new(url.context("give --database-url, or set FIREMOOT_DATABASE_URL or DATABASE_URL")?)?;
+    let sender = Sender::new(&options)?;
+    let metrics = Arc::new(Metrics::default());
+    let open_files = rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
+
+    let (events, inbox) = mpsc::unbounded_channel();
+    stop_on_signals(events.clone())?;
+    let membership = Arc::new(Membership::new(database, &options, events.clone()));
+    tokio::spawn(discovery::run(membership.clone(), metrics.clone(), events.clone()));
+
+    let most_requests = open_files.saturating_sub(SPARE_FILES).clamp(16, MOST_REQUESTS) as usize;
+    Scheduler::new(&membership, sender, metrics, events, most_requests).run(inbox).await
+}
+
+fn stop_on_signals(events: mpsc::UnboundedSender<Event>) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tokio::spawn(async move {
+        tokio::select!(_ = terminate.recv() => {}, _ = interrupt.recv() => {});
+        tracing::info!("stopping once the requests in flight have ended; interrupt again to stop at once");
+        _ = events.send(Event::Stop(None));
+        interrupt.recv().await;
+        std::process::exit(130);
+    });
+    Ok(())
+}

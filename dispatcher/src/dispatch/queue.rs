@@ -1,0 +1,144 @@
+//! The dispatcher's calls to the extension.
+
+use std::collections::HashMap;
+use std::error::Error;
+use std::time::{Duration, Instant, SystemTime};
+
+use bytes::Bytes;
+use tokio_postgres::Row;
+use tokio_postgres::types::{FromSql, Json, Type};
+use uuid::Uuid;
+
+use super::delivery::{Attempt, Delivery, Failure, Outcome};
+use super::endpoint::Config;
+use super::session::Session;
+use crate::database::Params;
+
+/// An endpoint, and the earliest due time of its work, on the database's clock.
+pub type Due = (Uuid, SystemTime);
+
+pub struct Wakes {
+    pub position: Option<i64>,
+    pub due: Vec<Due>,
+    pub missed_some: bool,
+}
+
+pub async fn wait(session: &mut Session, after: Option<i64>, timeout: Duration) -> Option<Wakes> {
+    let params: &Params<'_> = &[(&after, Type::INT8), (&(timeout.as_millis() as i32), Type::INT4)];
+    let rows =
+        session.query("select next_after, endpoint_id, due_at from firemoot.dispatch_wait($1, $2)", params).await?;
+    let due: Vec<Due> = rows.iter().filter_map(|row| Some((row.get::<_, Option<Uuid>>(1)?, row.get(2)))).collect();
+    Some(Wakes { position: rows.first().map(|row| row.get(0)), missed_some: due.len() < rows.len(), due })
+}
+
+pub async fn poll(session: &mut Session, environment: &str) -> Option<Vec<Due>> {
+    let rows = session
+        .query("select endpoint_id, due_at from firemoot.dispatch_poll($1)", &[(&environment, Type::TEXT)])
+        .await?;
+    Some(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
+}
+
+/// One endpoint's part of a claim. With a count of 0 it only checks the configuration.
+pub struct Ask {
+    pub at: Instant,
+    pub endpoint: Uuid,
+    pub lease: Uuid,
+    pub revision: Option<Uuid>,
+    pub count: usize,
+    pub bytes: usize,
+    pub cursor: Option<SystemTime>,
+}
+
+/// An endpoint that is paused or deleted gets none.
+pub struct Grant {
+    /// If it has changed.
+    pub config: Option<Config>,
+    /// Less than was asked for, if the endpoint's limits say so.
+    pub allowed: usize,
+    pub start_in: Duration,
+    pub deliveries: Vec<Delivery>,
+}
+
+/// The grants, by lease.
+pub async fn claim(session: &mut Session, asks: &[Ask], total_bytes: usize) -> Option<HashMap<Uuid, Grant>> {
+    let params: &Params<'_> = &[
+        (&column(asks, |ask| ask.lease), Type::UUID_ARRAY),
+        (&column(asks, |ask| ask.endpoint), Type::UUID_ARRAY),
+        (&column(asks, |ask| ask.revision), Type::UUID_ARRAY),
+        (&column(asks, |ask| ask.count as i32), Type::INT4_ARRAY),
+        (&column(asks, |ask| ask.bytes as i64), Type::INT8_ARRAY),
+        (&column(asks, |ask| ask.cursor), Type::TIMESTAMPTZ_ARRAY),
+        (&(total_bytes as i64), Type::INT8),
+    ];
+    let mut grants = HashMap::<Uuid, Grant>::new();
+    for row in session.query("select * from firemoot.dispatch_claim($1, $2, $3, $4, $5, $6, $7)", params).await? {
+        let lease = row.get(0);
+        match row.get(4) {
+            None => _ = grants.insert(lease, grant(&row)),
+            Some(id) => grants.get_mut(&lease).expect("a grant comes first").deliveries.push(delivery(id, lease, &row)),
+        }
+    }
+    Some(grants)
+}
+
+fn grant(row: &Row) -> Grant {
+    Grant {
+        config: row.get::<_, Option<Json<Config>>>(1).map(|config| config.0),
+        allowed: row.get::<_, i32>(2) as usize,
+        start_in: Duration::from_secs_f64(row.get(3)),
+        deliveries: Vec::new(),
+    }
+}
+
+fn delivery(id: Uuid, lease: Uuid, row: &Row) -> Delivery {
+    Delivery {
+        id,
+        lease,
+        attempts: row.get(5),
+        due_at: row.get(6),
+        format: row.get::<_, &str>(7).parse().expect("the protocol fixes the formats"),
+        kind: row.get::<_, &str>(8).try_into().expect("a type is letters, digits and punctuation"),
+        body: row.get::<_, Body>(9).0,
+    }
+}
+
+/// Text, without a second check that it is UTF-8.
+struct Body(Bytes);
+
+impl FromSql<'_> for Body {
+    fn from_sql(_: &Type, raw: &[u8]) -> Result<Self, Box<dyn Error + Sync + Send>> {
+        Ok(Body(Bytes::copy_from_slice(raw)))
+    }
+
+    fn accepts(column: &Type) -> bool {
+        *column == Type::TEXT
+    }
+}
+
+/// Tries until the database has them. Saying it twice is harmless.
+pub async fn settle(session: &mut Session, outcomes: &[Outcome]) {
+    fn of_attempt<'a, T>(outcomes: &'a [Outcome], field: impl Fn(&'a Attempt) -> Option<T>) -> Vec<Option<T>> {
+        column(outcomes, |outcome| field(outcome.attempt.as_ref()?))
+    }
+    fn of_failure<'a, T>(outcomes: &'a [Outcome], field: impl Fn(&'a Failure) -> Option<T>) -> Vec<Option<T>> {
+        of_attempt(outcomes, |attempt| field(attempt.failure.as_ref()?))
+    }
+    let params: &Params<'_> = &[
+        (&column(outcomes, |outcome| outcome.lease), Type::UUID_ARRAY),
+        (&column(outcomes, |outcome| outcome.id), Type::UUID_ARRAY),
+        (&of_attempt(outcomes, |attempt| Some(attempt.started_at)), Type::TIMESTAMPTZ_ARRAY),
+        (
+            &of_attempt(outcomes, |attempt| Some(attempt.duration.as_micros().try_into().unwrap_or(i32::MAX))),
+            Type::INT4_ARRAY,
+        ),
+        (&of_attempt(outcomes, |attempt| attempt.status.map(i32::from)), Type::INT4_ARRAY),
+        (&of_failure(outcomes, |failure| Some(&failure.error)), Type::TEXT_ARRAY),
+        (&of_failure(outcomes, |failure| failure.response.as_ref()), Type::TEXT_ARRAY),
+        (&of_failure(outcomes, |failure| failure.retry_after.map(|wait| wait.as_secs_f64())), Type::FLOAT8_ARRAY),
+    ];
+    while session.query("select firemoot.dispatch_settle($1, $2, $3, $4, $5, $6, $7, $8)", params).await.is_none() {}
+}
+
+fn column<'a, T, U>(rows: &'a [T], field: impl Fn(&'a T) -> U) -> Vec<U> {
+    rows.iter().map(field).collect()
+}

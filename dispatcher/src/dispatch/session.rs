@@ -1,0 +1,172 @@
+//! A dispatcher's connection: it joins the database on every connect, and reconnects with back-off.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use tokio::sync::mpsc::UnboundedSender;
+use tokio_postgres::Row;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::Type;
+
+use super::scheduler::Event;
+use crate::cli::{DispatchOptions, given};
+use crate::database::{Connection, Database, Params, describe, server_error};
+
+/// The version of the `dispatch_` functions that this binary calls.
+const PROTOCOL: i32 = 1;
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// What a dispatcher's sessions share.
+pub struct Membership {
+    database: Database,
+    pub environment: String,
+    reminder_settings: [Option<String>; 2],
+    has_joined: AtomicBool,
+    /// The trouble that was last logged, so that an outage is one line and not one for each try.
+    trouble: Mutex<Option<String>>,
+    events: UnboundedSender<Event>,
+}
+
+/// Trouble that waiting does not mend.
+#[derive(Debug)]
+struct Unservable(String);
+
+impl std::fmt::Display for Unservable {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+impl Membership {
+    pub fn new(database: Database, options: &DispatchOptions, events: UnboundedSender<Event>) -> Self {
+        Membership {
+            database,
+            environment: options.environment.trim().into(),
+            reminder_settings: [&options.unread_reminder_interval, &options.unread_reminder_max_members]
+                .map(|value| given(value).map(String::from)),
+            has_joined: AtomicBool::new(false),
+            trouble: Mutex::default(),
+            events,
+        }
+    }
+
+    async fn join(&self) -> anyhow::Result<Connection> {
+        let mut connection = self.database.connect().await?;
+        let protocol: i32 = connection.query("select firemoot.dispatch_protocol()", &[]).await?[0].get(0);
+        if protocol != PROTOCOL {
+            let remedy = if protocol > PROTOCOL {
+                "Install a newer dispatcher."
+            } else {
+                "Run ALTER EXTENSION firemoot UPDATE."
+            };
+            let problem = format!(
+                "its extension is of a version that this dispatcher cannot serve (protocol {protocol}, not {PROTOCOL})"
+            );
+            return Err(anyhow!(Unservable(format!("{problem}. {remedy}"))));
+        }
+        // Only at start: a reconnect must not undo what an operator has configured since.
+        let [interval, max_members] =
+            self.reminder_settings.each_ref().map(|value| value.as_deref().filter(|_| !self.has_joined.load(Relaxed)));
+        let params: &Params<'_> =
+            &[(&self.environment, Type::TEXT), (&interval, Type::TEXT), (&max_members, Type::TEXT)];
+        connection.query("select firemoot.dispatch_join($1, $2, $3)", params).await?;
+        if !self.has_joined.swap(true, Relaxed) {
+            tracing::info!(version = env!("CARGO_PKG_VERSION"), database = self.database.address(), "dispatching");
+        }
+        Ok(connection)
+    }
+
+    /// Why the dispatcher must exit, if it must. Credentials that have worked may work again.
+    fn unservable(&self, error: &anyhow::Error) -> Option<String> {
+        let starting = !self.has_joined.load(Relaxed);
+        let Some(code) = server_error(error).map(|error| error.code()) else {
+            let is_setup = |cause: &(dyn std::error::Error + 'static)| {
+                ["invalid configuration", "error performing TLS handshake"].contains(&cause.to_string().as_str())
+            };
+            return (error.is::<Unservable>() || (starting && error.chain().any(is_setup))).then(|| describe(error));
+        };
+        match *code {
+            SqlState::INVALID_SCHEMA_NAME | SqlState::UNDEFINED_FUNCTION => {
+                Some("it has no firemoot extension. Run CREATE EXTENSION firemoot there.".into())
+            }
+            SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE => Some(describe(error)),
+            SqlState::INSUFFICIENT_PRIVILEGE if starting => {
+                Some(format!("{}. Grant firemoot_dispatcher to the role.", describe(error)))
+            }
+            SqlState::INVALID_PASSWORD
+            | SqlState::INVALID_AUTHORIZATION_SPECIFICATION
+            | SqlState::INVALID_CATALOG_NAME
+            | SqlState::INVALID_PARAMETER_VALUE => starting.then(|| describe(error)),
+            _ => None,
+        }
+    }
+
+    fn report(&self, error: &anyhow::Error) {
+        let database = self.database.address();
+        if let Some(reason) = self.unservable(error) {
+            _ = self.events.send(Event::Stop(Some(anyhow!("cannot serve the database at {database}: {reason}"))));
+            return;
+        }
+        let trouble = describe(error);
+        if self.trouble.lock().expect("not poisoned").replace(trouble.clone()).as_ref() == Some(&trouble) {
+            return;
+        }
+        if trouble.contains("does not allow writes") {
+            tracing::info!(database, "the database is read-only; waiting for it to be promoted");
+        } else {
+            tracing::warn!(database, error = trouble, "cannot use the database; trying again");
+        }
+    }
+}
+
+pub struct Session {
+    membership: Arc<Membership>,
+    connection: Option<Connection>,
+    /// Zero while all is well.
+    pause: Duration,
+}
+
+impl Session {
+    pub fn new(membership: &Arc<Membership>) -> Self {
+        Session { membership: membership.clone(), connection: None, pause: Duration::ZERO }
+    }
+
+    /// Connects ahead of the first query, which a delivery would otherwise wait for.
+    pub async fn connected(membership: &Arc<Membership>) -> Self {
+        let mut session = Self::new(membership);
+        while session.query("select", &[]).await.is_none() {}
+        session
+    }
+
+    /// None if it failed. The failure has then been reported, and the back-off waited out.
+    pub async fn query(&mut self, sql: &str, params: &Params<'_>) -> Option<Vec<Row>> {
+        match self.try_query(sql, params).await {
+            Ok(rows) => {
+                let recovered = !std::mem::take(&mut self.pause).is_zero();
+                if recovered && self.membership.trouble.lock().expect("not poisoned").take().is_some() {
+                    tracing::info!("the database is back");
+                }
+                Some(rows)
+            }
+            Err(error) => {
+                self.membership.report(&error);
+                self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+                tokio::time::sleep(self.pause).await;
+                None
+            }
+        }
+    }
+
+    async fn try_query(&mut self, sql: &str, params: &Params<'_>) -> anyhow::Result<Vec<Row>> {
+        let mut connection = match self.connection.take().filter(|connection| !connection.is_closed()) {
+            Some(connection) => connection,
+            None => self.membership.join().await?,
+        };
+        let rows = connection.query(sql, params).await?;
+        self.connection = Some(connection);
+        Ok(rows)
+    }
+}

@@ -1,0 +1,44 @@
+//! The `firemoot` binary: it claims, signs, sends and settles what the extension has queued.
+
+mod cli;
+mod database;
+mod dispatch;
+mod listen;
+mod metrics;
+mod signing;
+
+use std::io::IsTerminal;
+
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+use crate::cli::{Cli, Command, LogFormat};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// One thread sends more than a Postgres backend can claim. To use more cores, run more dispatchers.
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let cli = Cli::parse();
+    // Libraries stay at warnings: their debug lines show query parameters and headers.
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::new(format!("warn,firemoot={}", cli.log_level)))
+        .with_target(false)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_writer(std::io::stderr);
+    match cli.log_format {
+        LogFormat::Text => logs.init(),
+        LogFormat::Json => logs.json().flatten_event(true).init(),
+    }
+
+    let outcome = match cli.command {
+        Command::Dispatch(options) => dispatch::run(*options).await,
+        Command::Listen(options) => listen::run(options).await,
+    };
+    if let Err(error) = &outcome {
+        tracing::error!("{error:#}");
+    }
+    // Returning would wait for any name look-up that still hangs.
+    std::process::exit(outcome.is_err().into())
+}
