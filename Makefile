@@ -1,0 +1,33 @@
+# PG=18 picks a major version, installing it if need be. PG_CONFIG=... picks an installation.
+export PG PG_CONFIG DESTDIR
+
+# Passed to the test or benchmark binary: `make test ARGS=watch`, `make bench ARGS=drain`.
+ARGS ?=
+
+.PHONY: build demo test soak bench lint install package
+
+build:
+	@scripts/build
+
+demo:
+	@scripts/with-postgres scripts/demo
+
+test:
+	@scripts/need pgbouncer chromium chromedriver curl openssl
+	@scripts/with-postgres scripts/test $(ARGS)
+
+soak:
+	@scripts/with-postgres scripts/test --ignored --nocapture faults::soak
+
+bench:
+	@scripts/need node npm openssl
+	@scripts/with-postgres scripts/bench $(ARGS)
+
+lint:
+	@scripts/lint
+
+install:
+	@scripts/install
+
+package:
+	@scripts/package

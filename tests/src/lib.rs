@@ -1,0 +1,64 @@
+//! The harness: throwaway clusters, the real `firemoot` binary, and receivers on loopback.
+
+mod certificates;
+mod cluster;
+mod database;
+mod process;
+mod receiver;
+mod verify;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+pub use certificates::Authority;
+pub use cluster::Cluster;
+pub use database::{Database, Session};
+pub use process::{Process, as_server_user, firemoot, free_port, memory, output_of, signal};
+pub use receiver::{Receiver, Reply, Request};
+pub use verify::hmac_hex;
+
+/// A secret that every format can use.
+pub const SECRET: &str = "whsec_AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=";
+
+/// A path that `scripts/with-postgres` provides.
+pub fn provided(variable: &str) -> PathBuf {
+    std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: run this through make")).into()
+}
+
+pub fn checkout() -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).parent().expect("tests/ is in the checkout").into()
+}
+
+/// A folder that the server's user can write to, and that goes when it is dropped.
+pub fn scratch() -> tempfile::TempDir {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = tempfile::tempdir_in(provided("FIREMOOT_SCRATCH")).unwrap();
+    std::fs::set_permissions(folder.path(), std::fs::Permissions::from_mode(0o777)).unwrap();
+    folder
+}
+
+/// Waits for a condition, and fails if it takes two minutes.
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
+}
+
+#[track_caller]
+pub fn eventually<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = found() {
+            return found;
+        }
+        assert!(started.elapsed() < Duration::from_secs(120), "gave up waiting for {what}");
+        std::thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(100)));
+    }
+}
+
+/// Asserts that the text holds each of the parts.
+#[track_caller]
+pub fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in: {text}");
+    }
+}
