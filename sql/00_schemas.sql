@@ -30,7 +30,7 @@ create schema firemoot_private;
 comment on schema firemoot_private is 'Firemoot''s tables and helpers. They change between versions.';
 
 create schema firemoot_chat;
-comment on schema firemoot_chat is 'The views and functions that attach_chat makes from each mapping.';
+comment on schema firemoot_chat is 'The views that attach_chat makes from each mapping.';
 
 -- The extension writes heap tuples itself.
 set local default_table_access_method = heap;

@@ -1,5 +1,5 @@
 -- A mapping is, for each entity, a view in firemoot_chat with a column for each mapped field,
--- a function of the same name that gives those columns for one row, and a trigger on the table.
+-- and a trigger on its table.
 
 -- `refers_to` is the entity whose key a field holds.
 create view firemoot_private.chat_field as
@@ -69,19 +69,18 @@ create function firemoot.chat_trigger() returns trigger
 language c as 'MODULE_PATHNAME', 'chat_trigger_wrapper';
 comment on function firemoot.chat_trigger is 'Used by firemoot.attach_chat: emits a chat row''s events.';
 
--- The entities that are whole. Only attach_chat leaves objects here that a superuser owns.
+create function firemoot_private.view_table(view regclass) returns regclass
+language c stable strict as 'MODULE_PATHNAME', 'view_table_wrapper';
+
+-- Only attach_chat leaves views here that a superuser owns.
 create view firemoot_private.chat_source as
-select left(proname, -length(entity) - 1) as mapping, entity, source.oid::regclass as relation,
-       view.typrelid::regclass as view
-from pg_proc
-join firemoot_private.chat_entity on right(proname, length(entity) + 1) = '_' || entity
-join pg_roles owner on owner.oid = proowner and owner.rolsuper
-join pg_type argument on argument.oid = proargtypes[0]
-join pg_class source on source.oid = argument.typrelid
-join pg_type view on view.oid = prorettype
-where pg_proc.oid in (select objid from pg_depend
-                      where (refclassid, refobjid) = ('pg_namespace'::regclass, 'firemoot_chat'::regnamespace)
-                        and classid = 'pg_proc'::regclass);
+select left(relname, -length(entity) - 1) as mapping, entity,
+       firemoot_private.view_table(pg_class.oid) as relation, pg_class.oid::regclass as view
+from pg_depend
+join pg_class on pg_class.oid = objid and relkind = 'v'
+join firemoot_private.chat_entity on right(relname, length(entity) + 1) = '_' || entity
+join pg_roles owner on owner.oid = relowner and owner.rolsuper
+where (classid, refclassid, refobjid) = ('pg_class'::regclass, 'pg_namespace'::regclass, 'firemoot_chat'::regnamespace);
 
 create view firemoot_private.chat_wire as
 select substr(tgname, length('firemoot_') + 1, length(tgname) - length('firemoot__' || entity)) as mapping,
@@ -91,13 +90,13 @@ join firemoot_private.chat_entity on tgname like 'firemoot%' and right(tgname, l
 where tgfoid = 'firemoot.chat_trigger'::regproc and tgparentid = 0;
 
 -- A column of a mapping's view as an expression over its table, in today's names. No column: its WHERE clause.
-create function firemoot_private.view_expression(view regclass, column_name text) returns text
+create function firemoot_private.view_expression(view regclass, column_number int) returns text
 language c stable as 'MODULE_PATHNAME', 'view_expression_wrapper';
 
 -- A look-up is served by an index that starts with its columns.
 create view firemoot_private.chat_missing_index as
 with mapped as (
-  select s.*, attname::text as field, firemoot_private.view_expression(s.view, attname) as expression
+  select s.*, attname::text as field, firemoot_private.view_expression(s.view, attnum) as expression
   from firemoot_private.chat_source s
   join pg_attribute on attrelid = s.view and attnum > 0
   where (select relkind from pg_class where oid = s.relation) in ('r', 'p')

@@ -1,13 +1,12 @@
 -- These run with the caller's rights.
 
--- Creates an entity's view and row function, and hands them to the extension's owner,
+-- Creates an entity's view and hands it to a superuser,
 -- so that a table's former owner cannot change what its next owner runs.
-create function firemoot_private.create_chat_source(
-  mapping text, entity text, relation regclass, table_query text, row_query text) returns void
-language c strict as 'MODULE_PATHNAME', 'create_chat_source_wrapper';
+create function firemoot_private.create_chat_view(mapping text, entity text, query text) returns void
+language c strict as 'MODULE_PATHNAME', 'create_chat_view_wrapper';
 
-create function firemoot_private.drop_chat_sources(mapping text) returns void
-language c strict as 'MODULE_PATHNAME', 'drop_chat_sources_wrapper';
+create function firemoot_private.drop_chat_views(mapping text) returns void
+language c strict as 'MODULE_PATHNAME', 'drop_chat_views_wrapper';
 
 -- Plans a read of each view, as the tables' owner.
 create function firemoot_private.check_chat(mapping text) returns void
@@ -58,7 +57,7 @@ begin
     loop
       execute format('drop trigger %I on %s', wire.trigger_name, wire.relation);
     end loop;
-    perform firemoot_private.drop_chat_sources(old_mapping);
+    perform firemoot_private.drop_chat_views(old_mapping);
   end loop;
   return found;
 end $$;
@@ -78,20 +77,15 @@ return coalesce(
 
 create function firemoot_private.wire_entity(mapping text, e firemoot_private.resolved_entity) returns void
 language plpgsql as $$
-declare
-  class constant pg_class := (select c from pg_class c where oid = e.relation);
-  -- A user who fails `where` gets no reminder and a missing one does, so users keep both kinds apart.
-  query constant text := format(
-    case when e.entity = 'users' then 'select %1$s, (%2$s) is true as visible from ' else 'select %1$s from ' end,
-    (select string_agg(format('%s as %I', sql, field), ', ') from unnest(e.fields)), coalesce(e.condition, 'true'));
-  clause constant text := case when e.entity <> 'users' then ' where ' || e.condition end;
 begin
-  perform firemoot_private.create_chat_source(
-    mapping, e.entity, e.relation,
-    concat(query, e.relation, clause),
-    concat(query, 'coalesce($1) as ', quote_ident(class.relname), clause));
+  -- A user who fails `where` gets no reminder and a missing one does, so users keep both kinds apart.
+  perform firemoot_private.create_chat_view(mapping, e.entity, format(
+    case when e.entity = 'users' then 'select %1$s, (%3$s) is true as visible from %2$s'
+         else 'select %1$s from %2$s where %3$s' end,
+    (select string_agg(format('%s as %I', sql, field), ', ') from unnest(e.fields)),
+    e.relation, coalesce(e.condition, 'true')));
 
-  if e.entity <> 'users' and class.relkind in ('r', 'p') then
+  if e.entity <> 'users' and (select relkind from pg_class where oid = e.relation) in ('r', 'p') then
     -- WHEN is evaluated at the write and the function at commit, so a mute covers the writes made under it.
     execute format(
       'create constraint trigger %I after %s on %s deferrable initially deferred for each row

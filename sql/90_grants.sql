@@ -28,7 +28,8 @@ to public;
 -- A view's functions run with the reader's rights. Without the schema, nobody can call them by name.
 grant execute on function
   firemoot_private.body_of, firemoot_private.time_of, firemoot_private.masked_url, firemoot_private.health_checks,
-  firemoot_private.trigger_options, firemoot_private.trigger_columns, firemoot_private.watch_expression
+  firemoot_private.trigger_options, firemoot_private.trigger_columns, firemoot_private.watch_expression,
+  firemoot_private.view_table
 to public;
 
 grant execute on function
@@ -66,7 +67,7 @@ grant execute on function
   firemoot_private.check_watch, firemoot_private.backfill_watch, firemoot_private.run_backfill,
   firemoot_private.view_expression, firemoot_private.resolve_field, firemoot_private.find_table,
   firemoot_private.table_problem, firemoot_private.resolve_entity, firemoot_private.mapping_problems,
-  firemoot_private.create_chat_source, firemoot_private.drop_chat_sources, firemoot_private.check_chat,
+  firemoot_private.create_chat_view, firemoot_private.drop_chat_views, firemoot_private.check_chat,
   firemoot_private.find_schema, firemoot_private.mappings_in, firemoot_private.mapping_name,
   firemoot_private.wire_entity, firemoot_private.report_mapping, firemoot_private.create_mapping
 to firemoot_admin;

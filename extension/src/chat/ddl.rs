@@ -6,7 +6,7 @@ use pgrx::prelude::*;
 use pgrx::spi::quote_qualified_identifier;
 
 use super::mapping::{Entity, Mapping, sources};
-use crate::pg::deparse;
+use crate::pg::deparse::SimpleView;
 use crate::pg::error::{refuse, shown};
 use crate::pg::relation::Relation;
 use crate::pg::sandbox::as_superuser;
@@ -19,46 +19,27 @@ fn owned_sources(mapping: &str) -> Vec<(Entity, Oid, Oid)> {
     sources
 }
 
-fn source_name(mapping: &str, entity: Entity) -> String {
-    quote_qualified_identifier("firemoot_chat".into(), format!("{mapping}_{}", entity.name()))
-}
-
-/// Both objects run with their reader's rights, so a superuser's ownership lends them nothing.
+/// The view runs with its reader's rights, so a superuser's ownership lends it nothing.
 #[pg_extern]
-fn create_chat_source(mapping: &str, entity: &str, table: Oid, table_query: &str, row_query: &str) {
-    let Some(entity) = Entity::named(entity).filter(|_| mapping.len() <= 44) else {
-        refuse(
-            format!("there is no entity {} of mapping {}", shown(entity), shown(mapping)),
-            "Call firemoot.attach_chat.",
-        )
-    };
+fn create_chat_view(mapping: &str, entity: &str, query: &str) {
+    let name = format!("{mapping}_{entity}");
     owned_sources(mapping);
-    let table = Relation::open(table);
-    require_owner(&table);
-    let name = source_name(mapping, entity);
-    let function = format!("{name}({})", table.sql_name());
-
-    execute(&format!("create view {name} with (security_invoker) as {table_query}"));
-    as_superuser(|| execute(&format!("alter view {name} owner to current_user")));
-    execute(&format!(
-        "create function {function} returns setof {name} language sql stable rows 1 begin atomic {row_query}; end"
-    ));
+    let sql_name = quote_qualified_identifier("firemoot_chat", &name);
+    execute(&format!("create view {sql_name} with (security_invoker) as {query}"));
     as_superuser(|| {
-        execute(&format!("alter function {function} security invoker reset all"));
-        execute(&format!("alter function {function} owner to current_user"));
-        execute(&format!("grant select on {name} to public"));
-        execute(&format!("grant execute on function {function} to public"));
+        execute(&format!("alter view {sql_name} owner to current_user"));
+        execute(&format!("grant select on {sql_name} to public"));
     });
+    if !owned_sources(mapping).iter().any(|(created, ..)| created.name() == entity) {
+        refuse(format!("{} cannot be a mapping's view", shown(&name)), "Call firemoot.attach_chat.");
+    }
 }
 
 #[pg_extern]
-fn drop_chat_sources(mapping: &str) {
-    for (entity, table, _) in owned_sources(mapping) {
-        let (name, table) = (source_name(mapping, entity), Relation::open(table).sql_name());
-        as_superuser(|| {
-            execute(&format!("drop function {name}({table})"));
-            execute(&format!("drop view {name}"));
-        });
+fn drop_chat_views(mapping: &str) {
+    for (_, _, view) in owned_sources(mapping) {
+        let name = Relation::open(view).sql_name();
+        as_superuser(|| execute(&format!("drop view {name}")));
     }
 }
 
@@ -67,12 +48,19 @@ fn drop_chat_sources(mapping: &str) {
 fn check_chat(mapping: &str) {
     let entities = owned_sources(mapping);
     let Some(mapping) = Mapping::find(mapping) else { return };
-    for (entity, ..) in entities {
-        mapping.as_owner(|| execute(&format!("explain select * from {}", mapping.source(entity))));
+    for (entity, table, _) in entities {
+        let table = Relation::open(table).sql_name();
+        mapping.as_owner(|| execute(&format!("explain {}", mapping.source(entity).query_over(&table))));
     }
 }
 
 #[pg_extern]
-fn view_expression(view: Option<Oid>, column: Option<&str>) -> Option<String> {
-    deparse::view_expression(&Relation::open(view?), column)
+fn view_table(view: Oid) -> Option<Oid> {
+    Some(SimpleView::new(&Relation::try_open(view)?)?.table)
+}
+
+#[pg_extern]
+fn view_expression(view: Option<Oid>, column: Option<i32>) -> Option<String> {
+    let view = SimpleView::new(&Relation::try_open(view?)?)?;
+    column.map_or_else(|| view.condition(false), |number| Some(view.column(number as usize - 1, false)))
 }

@@ -18,8 +18,7 @@ impl Mapping {
 
     /// A row that a trigger was given. None if it fails its entity's `where`.
     pub fn written<T: Record>(&self, row: &Composite) -> Option<T> {
-        let sql = || format!("select {} from {}($1) t", self.fields::<T>("t"), self.source(T::ENTITY));
-        self.statement(T::ENTITY.name(), sql).read_one(&[Arg::Row(row)], record)?
+        self.source(T::ENTITY).over_row(|| self.fields::<T>("t")).read_one(&[Arg::Row(row)], record)?
     }
 
     fn by_key<T: Record>(&self, name: &'static str, field: &str, key: &Key) -> Option<T> {

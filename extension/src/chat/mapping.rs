@@ -1,4 +1,4 @@
-//! A mapping, read from the views and functions that `attach_chat` made.
+//! A mapping, read from the views that `attach_chat` made.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -7,11 +7,12 @@ use std::rc::Rc;
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::Oid;
 
+use super::source::Source;
 use crate::pg::arg::Arg;
 use crate::pg::cache::{Cache, Origin};
 use crate::pg::error::{naming, raise};
 use crate::pg::relation::Relation;
-use crate::pg::row::Column;
+use crate::pg::row::Row;
 use crate::pg::sandbox::{as_role, prefer_indexes};
 use crate::pg::spi::Statement;
 use crate::pg::transaction::with_fresh_snapshot;
@@ -57,13 +58,6 @@ impl Entity {
     }
 }
 
-struct Source {
-    table: Oid,
-    /// Of both its view and its row function.
-    sql_name: String,
-    fields: Vec<Column>,
-}
-
 pub struct Mapping {
     pub name: String,
     owner: Oid,
@@ -77,9 +71,8 @@ thread_local!(static BY_NAME: Cache<String, Option<Rc<Mapping>>> = Cache::new(Or
 /// Each entity with its table and its view.
 pub fn sources(name: &str) -> Vec<(Entity, Oid, Oid)> {
     let sql = "select entity, relation, view from firemoot_private.chat_source where mapping = $1";
-    read_catalog(sql, &[Arg::Text(name)], |row| {
-        (Entity::named(row.at(0).text()).expect("an entity"), row.at(1).oid(), row.at(2).oid())
-    })
+    let source = |row: &Row<'_>| Some((Entity::named(row.at(0).text())?, row.get(1)?.oid(), row.at(2).oid()));
+    read_catalog(sql, &[Arg::Text(name)], source).into_iter().flatten().collect()
 }
 
 impl Mapping {
@@ -91,15 +84,9 @@ impl Mapping {
     }
 
     fn load(name: &str) -> Option<Self> {
-        let mut owners = Vec::new();
-        let source = |(entity, table, view): (Entity, Oid, Oid)| {
-            Origin::Wiring.depends_on(table);
-            Origin::Wiring.depends_on(view);
-            owners.push(Relation::open(table).owner());
-            let view = Relation::open(view);
-            (entity, Source { table, sql_name: view.sql_name(), fields: view.columns() })
-        };
-        let sources: HashMap<_, _> = sources(name).into_iter().map(source).collect();
+        let sources = sources(name).into_iter().map(|(entity, table, view)| (entity, Source::load(table, view)));
+        let sources: HashMap<_, _> = sources.collect();
+        let owners: Vec<Oid> = sources.values().map(|source| Relation::open(source.table).owner()).collect();
         sources.get(&Entity::Channels)?;
         let subject = format!(
             "firemoot chat in schema \"{}\"",
@@ -132,16 +119,15 @@ impl Mapping {
     }
 
     pub fn maps(&self, entity: Entity, field: &str) -> bool {
-        self.sources.get(&entity).is_some_and(|source| source.fields.iter().any(|column| column.name == field))
+        self.sources.get(&entity).is_some_and(|source| source.fields.iter().any(|name| name == field))
     }
 
     pub fn has_read_pointer(&self) -> bool {
         self.maps(Entity::Members, "last_read_seq") || self.maps(Entity::Members, "last_read_at")
     }
 
-    /// The name of the entity's view, and of its row function.
-    pub fn source(&self, entity: Entity) -> &str {
-        &self.sources[&entity].sql_name
+    pub fn source(&self, entity: Entity) -> &Source {
+        &self.sources[&entity]
     }
 
     /// The fields as a select list, with null for each that is not mapped.

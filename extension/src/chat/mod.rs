@@ -8,6 +8,7 @@ mod lookups;
 mod mapping;
 mod model;
 pub mod reminders;
+mod source;
 mod stream;
 
 use std::rc::Rc;

@@ -111,18 +111,42 @@ pub fn held_expression(table: &Relation, trigger: &TriggerDefinition, place: usi
     }
 }
 
-/// What a view's column is made of or, with no column, the view's WHERE clause.
-pub fn view_expression(view: &Relation, column: Option<&str>) -> Option<String> {
-    if view.class().relkind as u8 != pg_sys::RELKIND_VIEW {
-        return None;
+/// A view over one table, to print its expressions in today's names.
+pub struct SimpleView<'a> {
+    query: &'a Query,
+    pub table: Oid,
+}
+
+impl SimpleView<'_> {
+    /// None for any other relation.
+    pub fn new(view: &Relation) -> Option<Self> {
+        if view.class().relkind as u8 != pg_sys::RELKIND_VIEW {
+            return None;
+        }
+        // SAFETY: it is a view, and each node's tag is checked before it is read as that.
+        // The query is copied because printing may rebuild the view's cache entry.
+        unsafe {
+            let query = &*pg_sys::copyObjectImpl(pg_sys::get_view_query(view.0).cast()).cast::<Query>();
+            let [from] = cells((*query.jointree).fromlist) else { return None };
+            let from = from.ptr_value.cast::<Node>();
+            let place = pgrx::is_a(from, pg_sys::NodeTag::T_RangeTblRef)
+                .then(|| (*from.cast::<pg_sys::RangeTblRef>()).rtindex)?;
+            let entry = &*cells(query.rtable)[place as usize - 1].ptr_value.cast::<pg_sys::RangeTblEntry>();
+            (entry.rtekind == pg_sys::RTEKind::RTE_RELATION).then_some(SimpleView { query, table: entry.relid })
+        }
     }
-    // SAFETY: it is a view. The query is copied because printing may rebuild the view's cache entry.
-    unsafe {
-        let query = &*pg_sys::copyObjectImpl(pg_sys::get_view_query(view.0).cast()).cast::<Query>();
-        let expression = match column {
-            Some(name) => targets(query)[view.columns().iter().position(|column| column.name == name)?].expr.cast(),
-            None => (*query.jointree).quals,
-        };
-        (!expression.is_null()).then(|| deparse(query, expression, false))
+
+    /// `qualified` puts the table's name before each of its columns.
+    pub fn column(&self, place: usize, qualified: bool) -> String {
+        // SAFETY: the expression is the query's own.
+        unsafe { deparse(self.query, targets(self.query)[place].expr.cast(), qualified) }
+    }
+
+    pub fn condition(&self, qualified: bool) -> Option<String> {
+        // SAFETY: a SELECT has a join tree, and the expression is the query's own.
+        unsafe {
+            let condition = (*self.query.jointree).quals;
+            (!condition.is_null()).then(|| deparse(self.query, condition, qualified))
+        }
     }
 }

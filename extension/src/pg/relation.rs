@@ -38,6 +38,13 @@ impl Relation {
         Self::with_lock(oid, pg_sys::AccessShareLock)
     }
 
+    /// None if it has been dropped.
+    pub fn try_open(oid: Oid) -> Option<Self> {
+        // SAFETY: it returns an open relation or null.
+        let relation = unsafe { pg_sys::try_relation_open(oid, pg_sys::AccessShareLock as i32) };
+        (!relation.is_null()).then(|| Relation(relation))
+    }
+
     pub(super) fn with_lock(oid: Oid, lock: u32) -> Self {
         // SAFETY: it returns an open relation or raises an error.
         Relation(unsafe { pg_sys::relation_open(oid, lock as i32) })

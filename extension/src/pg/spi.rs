@@ -29,6 +29,12 @@ impl Statement {
         KEPT.with_borrow_mut(|kept| *kept.entry(sql).or_insert_with(|| Box::leak(Box::new(Self::new(sql.into())))))
     }
 
+    /// False before it is planned, and once something that it names has changed.
+    pub fn is_current(&self) -> bool {
+        // SAFETY: the plan is kept until this is dropped.
+        self.plan.get().is_some_and(|(plan, _)| unsafe { pg_sys::SPI_plan_is_valid(*plan) })
+    }
+
     /// Runs it with the active snapshot.
     pub fn read<T>(&self, args: &[Arg<'_>], each: impl FnMut(&Row<'_>) -> T) -> Vec<T> {
         self.run(args, true, each)

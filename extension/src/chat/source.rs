@@ -1,0 +1,71 @@
+//! One entity's view. Look-ups read the view itself. A row that a trigger was given goes through
+//! the view's expressions, printed anew: a stored function over the row's type would make Postgres
+//! refuse to add a column with a default.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::rc::Rc;
+
+use pgrx::pg_sys::Oid;
+use pgrx::spi::quote_identifier;
+
+use crate::pg::arg::Arg;
+use crate::pg::cache::Origin;
+use crate::pg::deparse::SimpleView;
+use crate::pg::relation::Relation;
+use crate::pg::spi::Statement;
+use crate::wiring::read_catalog;
+
+pub struct Source {
+    pub table: Oid,
+    pub fields: Vec<String>,
+    view: Oid,
+    sql_name: String,
+    /// What its subqueries read.
+    other_tables: Vec<Oid>,
+    over_row: RefCell<Option<Rc<Statement>>>,
+}
+
+impl Source {
+    pub fn load(table: Oid, view: Oid) -> Self {
+        Origin::Wiring.depends_on(table);
+        Origin::Wiring.depends_on(view);
+        let sql = "select distinct refobjid from pg_depend join pg_rewrite on pg_rewrite.oid = objid
+                   where classid = 'pg_rewrite'::regclass and refclassid = 'pg_class'::regclass and ev_class = $1::oid";
+        let mut other_tables = read_catalog(sql, &[Arg::Int8(view.to_u32().into())], |row| row.at(0).oid());
+        other_tables.retain(|other| ![table, view].contains(other));
+        let opened = Relation::open(view);
+        let fields = opened.columns().into_iter().map(|column| column.name).collect();
+        Source { table, fields, view, sql_name: opened.sql_name(), other_tables, over_row: RefCell::default() }
+    }
+
+    /// The view's query, with `rows` in its table's place.
+    pub fn query_over(&self, rows: &str) -> String {
+        let view = SimpleView::new(&Relation::open(self.view)).expect("it was checked when it was made");
+        let column = |(place, field)| format!("{} as {}", view.column(place, true), quote_identifier(field));
+        format!(
+            "select {} from {rows} as {} where {}",
+            self.fields.iter().enumerate().map(column).collect::<Vec<_>>().join(", "),
+            quote_identifier(Relation::open(self.table).name()),
+            view.condition(true).unwrap_or_else(|| "true".into()),
+        )
+    }
+
+    /// Selects from the view's columns, as `t`, for the one row `$1`.
+    pub fn over_row(&self, select: impl FnOnce() -> String) -> Rc<Statement> {
+        // The text holds names. These locks wait out any rename, which then shows as an invalid plan.
+        self.other_tables.iter().for_each(|table| drop(Relation::try_open(*table)));
+        let kept = self.over_row.take().filter(|statement| statement.is_current());
+        let sql = || format!("select {} from ({}) t", select(), self.query_over("coalesce($1)"));
+        let statement = kept.unwrap_or_else(|| Rc::new(Statement::new(sql())));
+        self.over_row.replace(Some(statement.clone()));
+        statement
+    }
+}
+
+/// The view's name in SQL.
+impl fmt::Display for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.sql_name.fmt(formatter)
+    }
+}
