@@ -6,14 +6,11 @@ use anyhow::Context;
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderMap, HeaderName, StatusCode};
-use chrono::Utc;
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 
 use crate::cli::ListenOptions;
-use crate::signing::{Format, Secret, Signed};
-
-const TOLERANCE_SECONDS: u64 = 300;
+use crate::signing::{Format, Secret, Signed, is_fresh};
 
 pub async fn run(options: ListenOptions) -> anyhow::Result<()> {
     let listener = TcpListener::bind(("127.0.0.1", options.port))
@@ -54,9 +51,7 @@ fn verify<'a>(secret: &Secret, headers: &'a HeaderMap, body: &'a [u8]) -> Result
     if !header(&names.signature).split(' ').any(|given| given.as_bytes().ct_eq(expected.as_bytes()).into()) {
         return Err("the signature does not match this secret");
     }
-    let is_fresh =
-        signed.timestamp.parse().is_ok_and(|sent: i64| sent.abs_diff(Utc::now().timestamp()) <= TOLERANCE_SECONDS);
-    if names.timestamp.is_some() && !is_fresh {
+    if names.timestamp.is_some() && !is_fresh(signed.timestamp) {
         return Err("the timestamp is more than five minutes off");
     }
     Ok(signed.id)

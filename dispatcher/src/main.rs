@@ -3,6 +3,7 @@
 mod cli;
 mod database;
 mod dispatch;
+mod http;
 mod listen;
 mod metrics;
 mod signing;

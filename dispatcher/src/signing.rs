@@ -61,6 +61,11 @@ impl Format {
     }
 }
 
+/// Whether a signed timestamp is within five minutes of this clock.
+pub fn is_fresh(timestamp: &str) -> bool {
+    timestamp.parse().is_ok_and(|seconds: i64| seconds.abs_diff(chrono::Utc::now().timestamp()) <= 300)
+}
+
 pub fn keyed(key: &[u8]) -> HmacSha256 {
     HmacSha256::new_from_slice(key).expect("HMAC takes a key of any length")
 }

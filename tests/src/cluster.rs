@@ -75,6 +75,11 @@ impl Cluster {
         standby
     }
 
+    /// For the next start, as when a package is upgraded.
+    pub fn use_binaries(&mut self, bin: &Path) {
+        self.bin = bin.into();
+    }
+
     pub fn data(&self) -> PathBuf {
         self.folder.path().join("data")
     }

@@ -1,8 +1,10 @@
 //! The harness: throwaway clusters, the real `firemoot` binary, and receivers on loopback.
 
+mod browser;
 mod certificates;
 mod cluster;
 mod database;
+mod http_client;
 mod process;
 mod receiver;
 mod verify;
@@ -10,10 +12,12 @@ mod verify;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+pub use browser::Browser;
 pub use certificates::Authority;
 pub use cluster::Cluster;
 pub use database::{Database, Session};
-pub use process::{Process, as_server_user, firemoot, free_port, memory, output_of, signal};
+pub use http_client::{Answer, fetch};
+pub use process::{Process, as_server_user, firemoot, free_port, is_root, memory, output_of, signal};
 pub use receiver::{Receiver, Reply, Request};
 pub use verify::hmac_hex;
 
@@ -35,6 +39,22 @@ pub fn scratch() -> tempfile::TempDir {
     let folder = tempfile::tempdir_in(provided("FIREMOOT_SCRATCH")).unwrap();
     std::fs::set_permissions(folder.path(), std::fs::Permissions::from_mode(0o777)).unwrap();
     folder
+}
+
+/// Another copy of the Postgres under test, without the extension. Returns its root and its `bin`.
+pub fn postgres_copy() -> (tempfile::TempDir, PathBuf) {
+    let (root, original) = (scratch(), provided("FIREMOOT_SCRATCH").join("postgres"));
+    output_of(std::process::Command::new("cp").arg("-al").arg(original.join(".")).arg(root.path()));
+    output_of(std::process::Command::new("find").arg(root.path()).args([
+        "-name",
+        "firemoot*",
+        "!",
+        "-type",
+        "d",
+        "-delete",
+    ]));
+    let bin = root.path().join(provided("FIREMOOT_PG_BIN").strip_prefix(original).unwrap());
+    (root, bin)
 }
 
 /// Waits for a condition, and fails if it takes two minutes.

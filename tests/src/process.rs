@@ -18,10 +18,14 @@ pub fn firemoot(args: &[&str]) -> Command {
     command
 }
 
+pub fn is_root() -> bool {
+    std::fs::metadata("/proc/self").unwrap().uid() == 0
+}
+
 /// Postgres refuses to run as root. The program also gets SIGQUIT if the thread that started it ends.
 pub fn as_server_user(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("setpriv");
-    if std::fs::metadata("/proc/self").unwrap().uid() == 0 {
+    if is_root() {
         command.args(["--reuid=65534", "--regid=65534", "--clear-groups"]);
     }
     command.args(["--pdeathsig", "QUIT"]).arg(program).current_dir("/");
@@ -78,6 +82,14 @@ impl Process {
             assert!(found || was_running, "it exited without saying {text:?}");
             found
         });
+    }
+
+    /// The URL that follows those words in its log.
+    #[track_caller]
+    pub fn address_of(&mut self, words: &str) -> String {
+        self.wait_for_log(words);
+        let log = self.log();
+        log.split_once(words).unwrap().1.split_whitespace().next().unwrap().into()
     }
 
     pub fn is_running(&mut self) -> bool {

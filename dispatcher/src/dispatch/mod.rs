@@ -36,6 +36,7 @@ pub async fn run(options: DispatchOptions) -> anyhow::Result<()> {
     let database = Database::new(url.context("give --database-url, or set FIREMOOT_DATABASE_URL or DATABASE_URL")?)?;
     let sender = Sender::new(&options)?;
     let metrics = Arc::new(Metrics::default());
+    crate::http::start(&options, &database, &metrics)?;
     let open_files = rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
 
     let (events, inbox) = mpsc::unbounded_channel();

@@ -144,7 +144,7 @@ impl Scheduler {
                     && !matches!(self.claimer, Slot::Busy)
                     && !matches!(self.settler, Slot::Busy);
                 if is_done || *give_up_at.get_or_insert(now + LAST_SETTLE) <= now {
-                    return self.stopping.expect("checked above");
+                    return self.stopping.take().unwrap_or(Ok(()));
                 }
             }
             let settle_at = self.settle_at.filter(|at| *at > now);

@@ -1,0 +1,83 @@
+//! Totals, health and activity.
+
+use chrono::{DateTime, Utc};
+use serde::Deserialize;
+use tokio_postgres::types::Type;
+
+use super::{Result, Store};
+
+#[derive(Deserialize)]
+pub struct Backlog {
+    pub pending: i64,
+    pub processing: i64,
+    pub dead: i64,
+    /// Seconds.
+    pub oldest_due_age: Option<f64>,
+}
+
+#[derive(Deserialize)]
+pub struct Check {
+    pub check: String,
+    pub ok: bool,
+    pub detail: String,
+}
+
+#[derive(Deserialize)]
+pub struct Bucket {
+    pub start: DateTime<Utc>,
+    pub delivered: i64,
+    pub failed: i64,
+}
+
+#[derive(Deserialize)]
+pub struct ProjectActivity {
+    pub project: String,
+    pub delivered: i64,
+    pub failed: i64,
+}
+
+#[derive(Deserialize)]
+pub struct EventType {
+    #[serde(rename = "type")]
+    pub name: String,
+    pub description: Option<String>,
+    pub opt_in: bool,
+}
+
+impl Store {
+    pub async fn backlog(&self) -> Result<Backlog> {
+        let sql = "select pending, processing, dead, extract(epoch from oldest_due_age) as oldest_due_age from firemoot.backlog";
+        Ok(self.first(sql, &[]).await?.expect("the view has one row"))
+    }
+
+    pub async fn health(&self) -> Result<Vec<Check>> {
+        self.all("select * from firemoot.health order by ok", &[]).await
+    }
+
+    pub async fn is_paused(&self) -> Result<bool> {
+        self.value("select value::boolean from firemoot.settings where name = 'paused'", &[]).await
+    }
+
+    /// The last `count` spans of that many minutes, empty ones too.
+    pub async fn activity(&self, project: Option<&str>, minutes: i32, count: i32) -> Result<Vec<Bucket>> {
+        let sql = "select start, coalesce(delivered, 0) as delivered, coalesce(failed, 0) as failed
+                   from make_interval(mins => $2) span
+                   cross join lateral (select date_bin(span, now(), '2000-01-01Z') - n * span from generate_series(0, $3 - 1) n) spans (start)
+                   left join (select date_bin(make_interval(mins => $2), bucket, '2000-01-01Z') as start,
+                                     sum(delivered) as delivered, sum(failed) as failed
+                              from firemoot.activity where $1 is null or project = $1 group by 1) sums using (start)
+                   order by start";
+        self.all(sql, &[(&project, Type::TEXT), (&minutes, Type::INT4), (&count, Type::INT4)]).await
+    }
+
+    /// Those with the most failures first.
+    pub async fn busiest_projects(&self, since: DateTime<Utc>) -> Result<Vec<ProjectActivity>> {
+        let sql = "select project, sum(delivered) as delivered, sum(failed) as failed from firemoot.activity
+                   where bucket >= $1 group by 1 order by 3 desc, 2 desc limit 10";
+        self.all(sql, &[(&since, Type::TIMESTAMPTZ)]).await
+    }
+
+    pub async fn event_types(&self) -> Result<Vec<EventType>> {
+        self.all("select type, description, opt_in from firemoot.event_types order by 1", &[]).await
+    }
+}

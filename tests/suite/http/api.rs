@@ -1,0 +1,271 @@
+//! Each route, and request signing.
+
+use firemoot_tests::*;
+use serde_json::{Value, json};
+
+const API_SECRET: &str = "example-api-secret";
+
+struct Api {
+    origin: String,
+    dispatcher: Process,
+}
+
+fn signature(secret: &str, method: &str, path: &str, timestamp: &str, body: &str) -> String {
+    let lines = ["FIREMOOT-HMAC-SHA256", method, path, timestamp, &hex::encode(openssl::sha::sha256(body.as_bytes()))];
+    hmac_hex(secret, &lines.join("\n"))
+}
+
+impl Api {
+    fn start(db: &Database<'_>) -> Self {
+        let url = db.url_as(&db.role("server", "firemoot_dispatcher, firemoot_admin"));
+        let mut command = firemoot(&[
+            "dispatch",
+            "--database-url",
+            &url,
+            "--allow-network",
+            "127.0.0.1",
+            "--api-listen",
+            "127.0.0.1:0",
+        ]);
+        let mut dispatcher =
+            Process::dispatcher(command.args(["--log-level", "debug"]).env("FIREMOOT_API_SECRET", API_SECRET));
+        Api { origin: dispatcher.address_of("the API is at").replace("/v1", ""), dispatcher }
+    }
+
+    fn send(&self, method: &str, path: &str, body: &str) -> Answer {
+        let timestamp = chrono::Utc::now().timestamp().to_string();
+        let signature = signature(API_SECRET, method, path.split('?').next().unwrap(), &timestamp, body);
+        let headers = [
+            ("X-Firemoot-Key", "firemoot"),
+            ("X-Firemoot-Timestamp", &timestamp),
+            ("X-Firemoot-Signature", &signature),
+        ];
+        fetch(method, &format!("{}{path}", self.origin), &headers, body)
+    }
+
+    #[track_caller]
+    fn expect(&self, status: u16, method: &str, path: &str, body: Value) -> Value {
+        let answer = self.send(method, path, &if body.is_null() { String::new() } else { body.to_string() });
+        assert_eq!(answer.status, status, "{}", answer.body);
+        if status == 204 { Value::Null } else { answer.json() }
+    }
+
+    #[track_caller]
+    fn get(&self, path: &str) -> Value {
+        self.expect(200, "GET", path, Value::Null)
+    }
+
+    /// Returns its path.
+    fn create(&self, fields: Value) -> String {
+        format!("/v1/webhooks/{}", self.expect(201, "POST", "/v1/webhooks", fields)["id"].as_str().unwrap())
+    }
+}
+
+#[track_caller]
+fn assert_problem(answer: &Answer, status: u16, named: &str) {
+    assert_eq!((answer.status, answer.header("content-type")), (status, "application/problem+json"), "{}", answer.body);
+    assert_eq!(answer.json()["status"], status);
+    assert_mentions(answer.json()["detail"].as_str().unwrap(), &[named]);
+}
+
+#[test]
+fn an_endpoint_is_created_listed_patched_and_deleted() {
+    let db = Database::create();
+    let api = Api::start(&db);
+    let plain = api.expect(201, "POST", "/v1/webhooks", json!({"url": "https://example.com/a"}));
+    assert_eq!(
+        plain,
+        json!({"id": plain["id"], "url": "https://example.com/a", "secret": plain["secret"], "enabled": true, "format": "stream"})
+    );
+    let path = api.create(json!({
+        "url": "https://ann:hunter2@example.com/b", "secret": SECRET, "format": "standard", "events": ["order.*"], "project": "acme",
+        "description": "Orders", "enabled": false, "paused": true, "headers": {"X-Token": "t0ken"}, "timeout": 2.5,
+        "retrySchedule": [1, "5 min"], "maxInFlight": 3, "rateLimit": 4, "name": "orders", "internal": true,
+    }));
+    let full = api.get(&path);
+    assert_eq!(
+        full,
+        json!({
+            "id": full["id"], "createdAt": full["createdAt"], "url": "https://ann:***@example.com/b", "format": "standard", "events": ["order.*"],
+            "project": "acme", "description": "Orders", "enabled": false, "paused": true, "headerNames": ["X-Token"], "timeout": 2.5,
+            "retrySchedule": [1.0, 300.0], "maxInFlight": 3, "rateLimit": 4, "name": "orders", "internal": true,
+        })
+    );
+    assert!(full["createdAt"].as_str().unwrap().ends_with('Z'));
+    let listed = api.get("/v1/webhooks");
+    assert_eq!((&listed[0]["id"], &listed[0]["retrySchedule"], &listed[1]), (&plain["id"], &Value::Null, &full));
+    assert_eq!(api.get("/v1/webhooks?project=acme"), json!([full]));
+
+    let patched = api.expect(200, "PATCH", &path, json!({"enabled": true, "rateLimit": null, "retrySchedule": []}));
+    assert_eq!(
+        json!([patched["enabled"], patched["rateLimit"], patched["retrySchedule"], patched["maxInFlight"]]),
+        json!([true, null, [], 3])
+    );
+    api.expect(204, "DELETE", &path, Value::Null);
+    assert_eq!(api.get("/v1/webhooks").as_array().unwrap().len(), 1);
+    let log = api.dispatcher.log();
+    assert!(
+        [API_SECRET, SECRET, "hunter2", "t0ken", plain["secret"].as_str().unwrap()]
+            .iter()
+            .all(|secret| !log.contains(secret))
+    );
+}
+
+#[test]
+fn a_test_reports_its_first_attempt_under_the_current_secret() {
+    let (db, receiver, failing) = (Database::create(), Receiver::ok(), Receiver::new(|_| Reply::Status(500)));
+    let api = Api::start(&db);
+    let path = api.create(json!({"url": failing.url(), "secret": SECRET}));
+    let test = || api.expect(200, "POST", &format!("{path}/test"), Value::Null);
+    let failed = test();
+    assert_eq!(
+        json!([failed["success"], failed["httpStatus"], failed["error"]]),
+        json!([false, 500, "HTTP 500 Internal Server Error"])
+    );
+
+    api.expect(200, "PATCH", &path, json!({"url": receiver.url()}));
+    let passed = test();
+    assert_eq!(
+        passed,
+        json!({"success": true, "httpStatus": 200, "responseTime": passed["responseTime"].as_f64().unwrap(), "error": null})
+    );
+    let rotated = api.expect(200, "POST", &format!("{path}/rotate-secret"), Value::Null);
+    test();
+    let requests = receiver.requests();
+    assert!(requests[0].is_signed_by(SECRET) && requests[1].is_signed_by(rotated["secret"].as_str().unwrap()));
+
+    api.expect(200, "PATCH", &path, json!({"paused": true}));
+    assert_mentions(test()["error"].as_str().unwrap(), &["paused"]);
+}
+
+#[test]
+fn deliveries_are_paged_newest_first_and_can_be_replayed() {
+    let db = Database::create();
+    let receiver = Receiver::new(|request| {
+        if request.json()["data"]["n"] == 3 { Reply::with(500, "", b"oops") } else { Reply::Status(200) }
+    });
+    let api = Api::start(&db);
+    let path = api.create(json!({"url": receiver.url(), "retrySchedule": [], "timeout": 60})) + "/deliveries";
+    db.sink("");
+    db.emit(7);
+    db.wait_for("select count(*) = 7 from firemoot.attempts");
+
+    let (mut paged, mut query) = (Vec::new(), String::new());
+    while let Some(page @ [.., last]) = api.get(&format!("{path}?limit=3{query}")).as_array().map(Vec::as_slice) {
+        paged.extend(page.iter().map(|delivery| delivery["id"].as_str().unwrap().to_owned()));
+        query = format!("&before={}", last["id"].as_str().unwrap());
+    }
+    assert_eq!(
+        paged,
+        db.all::<String>("select id::text from firemoot.deliveries where attempts = 1 order by created_at desc")
+    );
+
+    let dead = api.get(&format!("{path}?status=dead"));
+    assert_eq!(
+        json!([dead.as_array().unwrap().len(), dead[0]["lastStatus"], dead[0]["eventType"]]),
+        json!([1, 500, "test.event"])
+    );
+    let delivery = format!("/v1/deliveries/{}", dead[0]["id"].as_str().unwrap());
+    let detail = api.get(&delivery);
+    assert_eq!(detail["attemptLog"][0]["response"], "oops");
+
+    receiver.hold(true);
+    assert_eq!(api.expect(200, "POST", &format!("{delivery}/replay"), Value::Null), json!({"replayed": true}));
+    assert_eq!(detail["body"], receiver.wait_for(8)[7].body);
+    assert_problem(&api.send("POST", &format!("{delivery}/replay"), ""), 409, "in flight");
+}
+
+#[test]
+fn errors_are_problems_that_name_their_cause() {
+    let db = Database::create();
+    let api = Api::start(&db);
+    let (path, nobody) = (api.create(json!({"url": "https://example.com"})), uuid::Uuid::nil());
+    let bodies = [
+        ("", "JSON"),
+        ("[]", "JSON object"),
+        ("{}", "url"),
+        (r#"{"url": "ftp://example.com"}"#, "not http or https"),
+        (r#"{"url": 1}"#, "url"),
+        (r#"{"url": "https://example.com/\u0000"}"#, "0x00"),
+        (r#"{"url": "https://example.com", "max_in_flight": 1}"#, "maxInFlight"),
+        (r#"{"url": "https://example.com", "timeout": "soon"}"#, "soon"),
+        (r#"{"url": "https://example.com", "timeout": true}"#, "timeout"),
+        (r#"{"url": "https://example.com", "rateLimit": 99999999999}"#, "rateLimit"),
+    ];
+    for (body, named) in bodies {
+        assert_problem(&api.send("POST", "/v1/webhooks", body), 400, named);
+    }
+    assert_problem(&api.send("PATCH", &path, r#"{"secret": "x"}"#), 400, "rotate-secret");
+    assert_problem(&api.send("PATCH", &path, r#"{"url": null}"#), 400, "url");
+    assert_problem(&api.send("GET", "/v1/webhooks/nope", ""), 400, "nope");
+    for (query, named) in [("limit=0", "limit"), ("status=lost", "lost"), ("before=1", "before")] {
+        assert_problem(&api.send("GET", &format!("{path}/deliveries?{query}"), ""), 400, named);
+    }
+    for (method, route) in [
+        ("GET", ""),
+        ("PATCH", ""),
+        ("DELETE", ""),
+        ("POST", "/rotate-secret"),
+        ("POST", "/test"),
+        ("GET", "/deliveries"),
+    ] {
+        assert_problem(&api.send(method, &format!("/v1/webhooks/{nobody}{route}"), "{}"), 404, "no endpoint");
+    }
+    assert_problem(&api.send("POST", &format!("/v1/deliveries/{nobody}/replay"), ""), 404, "no delivery");
+    assert_problem(&api.send("GET", "/v1/nothing", ""), 404, "no such route");
+    assert_problem(&api.send("PUT", &path, ""), 405, "method");
+    assert_problem(&api.send("POST", "/v1/webhooks", &" ".repeat(65_537)), 413, "65536");
+    assert_eq!(db.count("firemoot.endpoints"), 1);
+}
+
+#[test]
+fn a_missing_wrong_or_stale_signature_or_an_altered_request_is_refused() {
+    let db = Database::create();
+    let api = Api::start(&db);
+    let (url, body, now) =
+        (format!("{}/v1/webhooks", api.origin), r#"{"url": "https://example.com"}"#, chrono::Utc::now().timestamp());
+    let send = |key: &str, timestamp: i64, signature: String| {
+        let timestamp = timestamp.to_string();
+        fetch(
+            "POST",
+            &url,
+            &[("X-Firemoot-Key", key), ("X-Firemoot-Timestamp", &timestamp), ("X-Firemoot-Signature", &signature)],
+            body,
+        )
+    };
+    let right = |timestamp: i64| signature(API_SECRET, "POST", "/v1/webhooks", &timestamp.to_string(), body);
+    let at = &now.to_string();
+    let refused = [
+        fetch("POST", &url, &[], body),
+        send("firemoot", now, String::new()),
+        send("other", now, right(now)),
+        send("firemoot", now, signature("wrong", "POST", "/v1/webhooks", at, body)),
+        send("firemoot", now, signature(API_SECRET, "GET", "/v1/webhooks", at, body)),
+        send("firemoot", now, signature(API_SECRET, "POST", "/v1/other", at, body)),
+        send("firemoot", now, signature(API_SECRET, "POST", "/v1/webhooks", at, "{}")),
+        send("firemoot", now, right(now - 1)),
+        send("firemoot", now - 330, right(now - 330)),
+        send("firemoot", now + 330, right(now + 330)),
+    ];
+    refused.iter().for_each(|answer| assert_problem(answer, 401, "X-Firemoot-"));
+    assert_eq!(db.count("firemoot.endpoints"), 0);
+    assert_eq!(send("firemoot", now - 270, right(now - 270)).status, 201);
+}
+
+#[test]
+fn the_openapi_document_describes_what_the_routes_do() {
+    let db = Database::create();
+    let api = Api::start(&db);
+    let document = fetch("GET", &format!("{}/v1/openapi.json", api.origin), &[], "").json();
+    let keys = |value: &Value| value.as_object().unwrap().keys().cloned().collect::<Vec<_>>();
+    assert_eq!(document["paths"].as_object().unwrap().values().flat_map(keys).count(), 10);
+    assert_eq!(document["paths"]["/v1/webhooks/{id}"]["get"]["parameters"][0]["name"], "id");
+
+    let path = api.create(json!({"url": "http://127.0.0.1:1/", "paused": true}));
+    db.emit(1);
+    for (schema, answer) in
+        [("Endpoint", api.get(&path)), ("Delivery", api.get(&(path.clone() + "/deliveries"))[0].take())]
+    {
+        assert_eq!(keys(&document["components"]["schemas"][schema]["properties"]), keys(&answer));
+    }
+}

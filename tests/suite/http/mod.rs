@@ -1,0 +1,5 @@
+//! The management API, the dashboard and the probes.
+
+mod api;
+mod dashboard;
+mod probes;

@@ -1,0 +1,90 @@
+//! Metrics, probes and `firemoot.health`.
+
+use firemoot_tests::*;
+
+#[test]
+fn with_no_credential_nothing_listens() {
+    let db = Database::create();
+    let port = free_port();
+    let blank = [("FIREMOOT_API_SECRET", ""), ("FIREMOOT_ADMIN_PASSWORD", " ")];
+    let dispatcher = Process::dispatcher(db.dispatch().args(["--api-listen", &port.to_string()]).envs(blank));
+    let open_files = std::fs::read_dir(format!("/proc/{}/fd", dispatcher.pid())).unwrap();
+    let sockets: Vec<_> = open_files.filter_map(|file| std::fs::read_link(file.ok()?.path()).ok()).collect();
+    let table = std::fs::read_to_string("/proc/net/tcp").unwrap();
+    let listening =
+        table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>()).filter(|columns| columns[3] == "0A");
+    assert_eq!(listening.filter(|columns| sockets.contains(&format!("socket:[{}]", columns[9]).into())).count(), 0);
+}
+
+#[test]
+fn metrics_and_probes_follow_the_database_and_need_no_admin_role() {
+    let cluster = Cluster::new("");
+    let (db, receiver) = (
+        cluster.database(),
+        Receiver::new(|request| Reply::Status(if request.json()["data"]["n"] == 1 { 500 } else { 200 })),
+    );
+    db.endpoint(&receiver, "retry_schedule => '{}'");
+    db.sink("");
+    let url = db.url_as(&db.role("dispatcher", "firemoot_dispatcher"));
+    let mut dispatcher = Process::dispatcher(&mut firemoot(&[
+        "dispatch",
+        "--database-url",
+        &url,
+        "--allow-network",
+        "127.0.0.1",
+        "--admin-listen",
+        "0",
+    ]));
+    let origin = dispatcher.address_of("metrics are at").replace("/metrics", "");
+    let get = |path: &str| fetch("GET", &format!("{origin}{path}"), &[], "");
+    db.emit(3);
+    db.wait_for("select count(*) = 3 from firemoot.attempts");
+
+    let metrics = get("/metrics").body;
+    assert_mentions(
+        &metrics,
+        &[
+            "firemoot_attempts_total{outcome=\"delivered\"} 2\n",
+            "firemoot_attempts_total{outcome=\"failed\"} 1\n",
+            "firemoot_request_duration_seconds_count 3\n",
+            "firemoot_commit_to_delivery_seconds_count 2\n",
+            "firemoot_backlog 3.0\n",
+            "firemoot_dead_letters 1.0\n",
+            "firemoot_oldest_due_age_seconds 0.0\n",
+        ],
+    );
+    assert!(!metrics.contains("127.0.0.1"));
+    until("readiness", || get("/readyz").status == 200);
+    assert_eq!([get("/healthz").status, get("/admin").status], [200, 404]);
+
+    cluster.stop("INT");
+    until("unreadiness", || get("/readyz").status == 503);
+    assert!(get("/healthz").status == 200 && !get("/metrics").body.contains("firemoot_backlog"));
+    cluster.start();
+    until("readiness again", || get("/readyz").status == 200);
+}
+
+#[test]
+fn each_failing_check_says_what_to_do() {
+    let db = Database::create();
+    db.endpoint_at("http://127.0.0.1:1/", "");
+    db.emit(1);
+    db.run("create table t (n int); select firemoot.watch('t'), firemoot.configure('max_payload_bytes', '1'); insert into t values (1)");
+    let waiting = db.session();
+    waiting.run("begin; select pg_current_xact_id()");
+    // Nothing public ages a delivery or a transaction, so the queue is backdated and the check's patience taken away.
+    db.run("update firemoot_private.queue set due_at = now() - interval '6 min'");
+    db.run(
+        &db.text("select pg_get_functiondef('firemoot_private.health_checks'::regproc)").replace("'00:10:00'", "'0'"),
+    );
+
+    let failing =
+        |check: &str| db.text(&format!("select detail from firemoot.health where not ok and \"check\" = '{check}'"));
+    assert_mentions(&failing("dispatcher seen"), &["firemoot dispatch"]);
+    assert_mentions(&failing("worker running"), &["firemoot dispatch"]);
+    assert_mentions(&failing("backlog age"), &["00:06:0", "endpoint_stats"]);
+    assert_mentions(&failing("dead letters"), &["requeue_all"]);
+    assert_mentions(&failing("long transaction"), &[&format!("pg_terminate_backend({})", waiting.pid())]);
+    db.run("select firemoot.configure('paused', 'true')");
+    assert_mentions(&failing("backlog age"), &["paused"]);
+}
