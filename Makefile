@@ -4,7 +4,7 @@ export PG PG_CONFIG DESTDIR
 # Passed to the test or benchmark binary: `make test ARGS=watch`, `make bench ARGS=drain`.
 ARGS ?=
 
-.PHONY: build demo test soak bench lint install package
+.PHONY: build demo test test-release soak bench lint install package
 
 build:
 	@scripts/build
@@ -15,6 +15,9 @@ demo:
 test:
 	@scripts/need pgbouncer chromium chromedriver curl openssl
 	@scripts/with-postgres scripts/test $(ARGS)
+
+test-release:
+	@scripts/test-release
 
 soak:
 	@scripts/with-postgres scripts/test --ignored --nocapture faults::soak

@@ -1,12 +1,20 @@
 //! One binary, so that the tests share a cluster. Each has a database of its own.
 
+mod chat;
 mod command_line;
 mod delivery;
 mod dispatchers;
 mod endpoints;
 mod events;
+mod faults;
+mod http;
 mod network;
+mod operations;
 mod outcomes;
+mod release;
 mod replay;
+mod retention;
 mod roles;
 mod sharing;
+mod upgrade;
+mod watch;

@@ -1,0 +1,171 @@
+//! Runs the writers and two dispatchers, and brings the faults.
+
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use firemoot_tests::*;
+use rand::prelude::*;
+
+use super::ledger::{self, Ledger};
+
+const WRITERS: u64 = 3;
+const WORKER: &str = "select pid from pg_stat_activity where backend_type = 'firemoot worker'";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    KillDispatcher,
+    FreezeDispatcher,
+    TerminateWorker,
+    KillWorker,
+    CrashPostgres,
+    CutConnections,
+    Prune,
+    Requeue,
+}
+
+impl Fault {
+    pub const ALL: [Fault; 8] = {
+        use Fault::*;
+        [KillDispatcher, FreezeDispatcher, TerminateWorker, KillWorker, CrashPostgres, CutConnections, Prune, Requeue]
+    };
+}
+
+pub struct Storm<'a> {
+    pub seed: u64,
+    pub events: u64,
+    pub faults: usize,
+    pub kinds: &'a [Fault],
+    /// SQL that breaks the product.
+    pub sabotage: &'a str,
+}
+
+pub struct Outcome {
+    pub violations: Vec<String>,
+    /// After each fault: the dispatcher's MB, the worker's MB, connections, and the tables' MB.
+    pub samples: Vec<[u64; 4]>,
+}
+
+/// The writers go on until `committed` reaches `allowed`, which is `u64::MAX` once they must end.
+#[derive(Default)]
+struct Progress {
+    marks: AtomicU64,
+    committed: AtomicU64,
+    allowed: AtomicU64,
+}
+
+fn connect(url: &str) -> Session {
+    eventually("Postgres to accept connections", || Session::try_open(url).ok())
+}
+
+fn write(url: &str, seed: u64, progress: &Progress) {
+    let (mut random, mut session) = (StdRng::seed_from_u64(seed), connect(url));
+    loop {
+        until("the next round", || progress.committed.load(SeqCst) < progress.allowed.load(SeqCst));
+        if progress.allowed.load(SeqCst) == u64::MAX {
+            return;
+        }
+        let (sql, events) = ledger::transaction(&mut random, &progress.marks);
+        match session.try_run(&sql) {
+            Ok(()) => _ = progress.committed.fetch_add(events, SeqCst),
+            Err(error) => {
+                assert!(error.starts_with("57P0") || error.starts_with("Error"), "a write failed: {error}");
+                session = connect(url);
+            }
+        }
+    }
+}
+
+impl Storm<'_> {
+    pub fn run(&self) -> Outcome {
+        let cluster = Cluster::new("fsync = on\nautovacuum_naptime = 1s");
+        let (db, ledger) = (cluster.database(), Ledger::default());
+        let receiver = ledger.flaky_receiver(self.seed);
+        ledger::set_up(&db, &receiver);
+        db.run(self.sabotage);
+
+        let (url, progress) = (db.url(), Progress { marks: 1.into(), ..Progress::default() });
+        let mut random = StdRng::seed_from_u64(self.seed);
+        let mut faults: Vec<Fault> = self.kinds.iter().copied().cycle().take(self.faults).collect();
+        faults.shuffle(&mut random);
+        // The first is never killed, so that a leak would show in it.
+        let mut dispatchers = [db.dispatcher(), db.dispatcher()];
+        let mut samples = Vec::new();
+
+        std::thread::scope(|threads| {
+            for writer in 0..WRITERS {
+                let (url, progress) = (&url, &progress);
+                threads.spawn(move || write(url, self.seed * 100 + writer, progress));
+            }
+            let round = self.events / self.faults as u64 + 1;
+            for (number, fault) in (1..).zip(faults) {
+                progress.allowed.store(number * round, SeqCst);
+                let strike_at = number * round - random.random_range(round / 4..round * 3 / 4);
+                until("the writers", || progress.committed.load(SeqCst) >= strike_at);
+                strike(fault, &db, &mut dispatchers, &mut random);
+                until("the writers", || progress.committed.load(SeqCst) >= number * round);
+                dispatchers.iter().for_each(|dispatcher| dispatcher.signal("CONT"));
+
+                let session = connect(&url);
+                session.wait_for(&format!("select pending < {round} from firemoot.backlog"));
+                samples.push(sample(&session, &dispatchers[0]));
+                receiver.take();
+            }
+            progress.allowed.store(u64::MAX, SeqCst);
+        });
+
+        let session = connect(&url);
+        session.wait_for("select pending + processing = 0 from firemoot.backlog");
+        assert!(dispatchers.iter_mut().all(Process::is_running));
+        assert!(!cluster.log().contains("signal 11") && !cluster.log().contains("signal 6"));
+        Outcome { violations: ledger.violations(&session), samples }
+    }
+}
+
+fn strike(fault: Fault, db: &Database<'_>, dispatchers: &mut [Process; 2], random: &mut StdRng) {
+    let session = connect(&db.url());
+    let worker = || eventually("the worker", || session.all::<i32>(WORKER).pop()) as u32;
+    match fault {
+        Fault::KillDispatcher => {
+            dispatchers[1].signal("KILL");
+            dispatchers[1] = db.dispatcher();
+        }
+        Fault::FreezeDispatcher => dispatchers.choose(random).unwrap().signal("STOP"),
+        Fault::TerminateWorker => signal(worker(), "TERM"),
+        Fault::KillWorker => {
+            signal(worker(), "KILL");
+            until("Postgres to restart its backends", || session.try_run("select").is_err());
+        }
+        Fault::CrashPostgres => {
+            assert!(!db.cluster.log().contains("signal 11"));
+            db.cluster.stop("QUIT");
+            db.cluster.start();
+        }
+        Fault::CutConnections => {
+            session.run("select pg_terminate_backend(pid) from pg_stat_activity where backend_type = 'client backend' and pid <> pg_backend_pid()");
+        }
+        Fault::Prune => session.run("select firemoot.prune()"),
+        Fault::Requeue => {
+            session.run("select firemoot.requeue_all(project => 'default')");
+            for id in session
+                .all::<uuid::Uuid>("select id from firemoot.deliveries order by id desc limit 2000")
+                .sample(random, 100)
+            {
+                // It may have been pruned since.
+                if let Err(error) = session.try_run(&format!("select firemoot.requeue('{id}')")) {
+                    assert_mentions(&error, &["P0002"]);
+                }
+            }
+        }
+    }
+}
+
+fn sample(session: &Session, dispatcher: &Process) -> [u64; 4] {
+    let worker = eventually("the worker", || session.all::<i32>(WORKER).pop()) as u32;
+    let tables = "select (sum(pg_total_relation_size(oid)) / 1048576)::bigint from pg_class where relkind = 'r' and relnamespace = 'firemoot_private'::regnamespace";
+    let connections = session.count("pg_stat_activity where application_name = 'firemoot'");
+    [
+        memory(dispatcher.pid(), "VmRSS"),
+        memory(worker, "RssAnon"),
+        connections as u64,
+        session.one::<i64>(tables) as u64,
+    ]
+}

@@ -1,0 +1,63 @@
+//! What ships. These need Postgres 15 and 18 and take minutes, so `make test-release` runs them.
+
+use std::path::Path;
+use std::process::Command;
+
+use firemoot_tests::*;
+
+use crate::operations::{assert_in_working_order, fill, stored};
+
+fn assert_delivers(postgres: &Path, dispatcher: &Path) {
+    let (cluster, receiver) = (Cluster::initialised(postgres, ""), Receiver::ok());
+    cluster.start();
+    let db = cluster.database();
+    db.endpoint(&receiver, "");
+    let variables = [("FIREMOOT_DATABASE_URL", db.url()), ("FIREMOOT_ALLOW_NETWORKS", "127.0.0.1".into())];
+    let _dispatcher = Process::dispatcher(as_server_user(dispatcher).arg("dispatch").envs(variables));
+    db.emit(1);
+    assert!(receiver.wait_for(1)[0].is_signed_by(SECRET));
+}
+
+#[test]
+#[ignore = "run by make test-release"]
+fn the_packages_deliver_a_webhook() {
+    let (root, bin) = postgres_copy();
+    let packages = output_of(Command::new(checkout().join("scripts/package")).env("PG_CONFIG", provided("PG_CONFIG")));
+    assert_eq!(packages.lines().count(), 2);
+    for package in packages.lines() {
+        assert_mentions(&output_of(Command::new("dpkg-deb").args(["--field", package, "Depends"])), &["libc6"]);
+        output_of(Command::new("dpkg-deb").args(["--extract", package]).arg(root.path()));
+    }
+    let unit = std::fs::read_to_string(root.path().join("lib/systemd/system/firemoot.service")).unwrap();
+    assert_mentions(&unit, &["ExecStart=/usr/bin/firemoot dispatch", "EnvironmentFile=/etc/firemoot/dispatch.env"]);
+    assert_delivers(&bin, &root.path().join("usr/bin/firemoot"));
+}
+
+#[test]
+#[ignore = "run by make test-release"]
+fn cargo_install_from_git_delivers_a_webhook() {
+    let (root, repository) = (scratch(), format!("file://{}", checkout().display()));
+    let mut install = Command::new("cargo");
+    install.args(["install", "--locked", "--git", &repository, "firemoot", "--root"]).arg(root.path());
+    output_of(install.arg("--target-dir").arg(provided("TARGET").join("install")).current_dir("/"));
+    assert_delivers(&provided("FIREMOOT_PG_BIN"), &root.path().join("bin/firemoot"));
+}
+
+#[test]
+#[ignore = "run by make test-release"]
+fn pg_upgrade_keeps_the_queue_and_the_wiring() {
+    let (old_bin, new_bin, receiver) = (provided("FIREMOOT_PG_BIN"), provided("FIREMOOT_NEWER_PG_BIN"), Receiver::ok());
+    let (old, new) = (Cluster::new(""), Cluster::initialised(&new_bin, ""));
+    let db = old.database();
+    fill(&db, &receiver);
+    let before = stored(&db);
+    old.stop("INT");
+
+    let mut upgrade = as_server_user(new_bin.join("pg_upgrade"));
+    upgrade.current_dir(new.folder()).args(["--username=postgres", "--no-sync", "--old-bindir"]).arg(old_bin);
+    output_of(upgrade.arg("--old-datadir").arg(old.data()).arg("--new-datadir").arg(new.data()));
+    new.start();
+    let db = Database::open(&new, &db.name);
+    assert_eq!(stored(&db), before);
+    assert_in_working_order(&db, &receiver);
+}
