@@ -23,7 +23,7 @@ soak:
 	@scripts/with-postgres scripts/test --ignored --nocapture faults::soak
 
 bench:
-	@scripts/need node npm openssl
+	@scripts/need openssl
 	@scripts/with-postgres scripts/bench $(ARGS)
 
 lint:

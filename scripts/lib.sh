@@ -155,3 +155,9 @@ copy_postgres() {
   done
   find "$1" -type l -name 'firemoot*' -delete
 }
+
+# The benchmark's peer, and its linters.
+need_peer() {
+  need node npm
+  [ -d tests/bench/peer/node_modules ] || npm ci --prefix tests/bench/peer --no-audit --no-fund >&2
+}

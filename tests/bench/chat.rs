@@ -1,0 +1,119 @@
+//! What chat events and reminder sweeps cost.
+
+use firemoot_tests::Cluster;
+use serde_json::Value;
+
+use crate::contender::Scratch;
+use crate::report::{Report, Target, alternate};
+use crate::writers::OUTBOX;
+
+/// The default tables. Channel `c:N` has members `N * size` and on.
+fn chat(cluster: &Cluster, channels: usize, size: usize) -> Scratch<'_> {
+    let db = Scratch::new(cluster);
+    db.run(&format!(
+        "select firemoot.create_chat_tables('chat'); {OUTBOX};
+         insert into chat.users (id, name, image, custom)
+         select n, 'User ' || n, 'https://example.com/' || md5(n::text), '{{\"plan\": \"pro\"}}' from generate_series(0, {channels} * {size} - 1) n;
+         insert into chat.channels (cid, type, id) select 'c:' || n, 'c', n from generate_series(0, {channels} - 1) n;
+         insert into chat.channel_members (cid, user_id, created_at) select 'c:' || id::int / {size}, id, '2020-01-01' from chat.users"
+    ));
+    db.run("vacuum analyze");
+    db
+}
+
+fn post(prefix: &str, count: usize, channels: usize, size: usize, age: &str) -> String {
+    format!(
+        "insert into chat.messages (id, cid, user_id, text, created_at)
+         select '{prefix}' || n, 'c:' || n % {channels}, n % {channels} * {size}, repeat(md5(n::text), 3), now() - interval '{age}'
+         from generate_series(1, {count}) n"
+    )
+}
+
+/// The payload with every time blanked, since the two spell them differently.
+fn shape(payload: &Value) -> Value {
+    match payload {
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, value)| (key, if key.ends_with("_at") { Value::Null } else { shape(value) }))
+            .collect(),
+        Value::Array(items) => items.iter().map(shape).collect(),
+        other => other.clone(),
+    }
+}
+
+pub fn beside_plpgsql(cluster: &Cluster, report: &mut Report) {
+    for (size, messages) in [(2, 20_000), (100, 2000)] {
+        let mut payloads = Vec::new();
+        let [ours, baseline, bare] = alternate(|turn| {
+            let db = chat(cluster, 200, size);
+            match turn {
+                0 => _ = db.sink(""),
+                _ => db.run(&format!(
+                    "select firemoot.detach_chat('chat'); {}",
+                    if turn == 1 { include_str!("message_new.sql") } else { "" }
+                )),
+            }
+            let seconds = db.seconds(&post("m", messages, 200, size, "0"));
+            payloads.extend(db.all::<Value>("(select body::jsonb from firemoot.deliveries order by id limit 1) union all (select payload from outbox order by id limit 1)"));
+            [seconds * 1e6 / messages as f64]
+        });
+        assert_eq!(shape(&payloads[0]), shape(&payloads[1]));
+        let work = format!("`message.new` in a channel of {size}");
+        report.compare(&work, " µs", ours[0] - bare[0], ("PL/pgSQL", baseline[0] - bare[0]), Target::AtMost(0.5));
+    }
+}
+
+pub fn at_scale(cluster: &Cluster, report: &mut Report) {
+    let databases = [1_000_000, 1000].map(|history| {
+        let db = chat(cluster, 1000, 2);
+        db.run(&format!("select firemoot.mute(); {}", post("old", history, 1000, 2, "1 day")));
+        db.run("select firemoot.configure('unread_reminder_interval', '60')");
+        db.run("vacuum analyze");
+        db.sink("");
+        db
+    });
+    let mut round = 0;
+    let [large, small] = alternate(|turn| {
+        round += 1;
+        let (db, sweeps) = (&databases[turn], "select count(firemoot.sweep_reminders()) from generate_series(1, 200)");
+        db.run(&format!("begin; {}", post(&format!("{round}-"), 5000, 1000, 2, "1 day")));
+        let event = db.seconds("set constraints all immediate") * 1e6 / 5000.0;
+        db.run("rollback");
+        [event, db.seconds(sweeps) * 1e6 / 200.0]
+    });
+    report.compare(
+        "`message.new` with a million messages stored",
+        " µs",
+        large[0],
+        ("with a thousand", small[0]),
+        Target::AtMost(1.5),
+    );
+    report.compare(
+        "A sweep with nothing due, with a million stored",
+        " µs",
+        large[1],
+        ("with a thousand", small[1]),
+        Target::AtMost(1.5),
+    );
+
+    let db = chat(cluster, 100_000, 2);
+    db.run(&format!(
+        "select firemoot.configure('unread_reminder_interval', '60'); {}",
+        post("m", 100_000, 100_000, 2, "2 min")
+    ));
+    db.run("vacuum analyze");
+    db.sink("");
+    report.note(
+        "A sweep that queues 100,000 reminders",
+        " s",
+        db.seconds("select firemoot.sweep_reminders()"),
+        Target::None,
+    );
+    assert_eq!(db.count("firemoot.deliveries"), 100_000);
+    report.note(
+        "The next sweep, which finds them all sent",
+        " s",
+        db.seconds("select firemoot.sweep_reminders()"),
+        Target::None,
+    );
+}

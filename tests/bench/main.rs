@@ -1,0 +1,57 @@
+//! `make bench`: Firemoot beside graphile-worker and PL/pgSQL, on one cluster with fsync on.
+//! Contenders take turns, and each figure is the median of its rounds.
+
+mod chart;
+mod chat;
+mod contender;
+mod drain;
+mod latency;
+mod report;
+mod scale;
+mod sink;
+mod writers;
+
+use firemoot_tests::Cluster;
+
+use crate::report::Report;
+
+const SETTINGS: &str = "
+    fsync = on
+    shared_buffers = 2GB
+    max_wal_size = 16GB
+    checkpoint_timeout = 1h
+    default_toast_compression = lz4
+";
+
+type Part = fn(&Cluster, &mut Report);
+
+const PARTS: [(&str, Part); 14] = [
+    ("drain", drain::beside_the_peer),
+    ("sustained", writers::sustained),
+    ("latency", latency::beside_the_peer),
+    ("bulk", writers::bulk),
+    ("commits", writers::single_row_commits),
+    ("chat", chat::beside_plpgsql),
+    ("hung", latency::beside_hung_endpoints),
+    ("snapshot", drain::under_an_old_snapshot),
+    ("slow", drain::to_a_slow_receiver),
+    ("idle", scale::idle),
+    ("endpoints", scale::many_endpoints),
+    ("history", scale::long_history),
+    ("million", scale::a_million_rows),
+    ("reminders", chat::at_scale),
+];
+
+fn main() {
+    let chosen: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let names = PARTS.map(|(name, _)| name);
+    assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "the parts are {}", names.join(", "));
+
+    let (cluster, mut report) = (Cluster::new(SETTINGS), Report::new());
+    for (name, part) in PARTS {
+        if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {
+            part(&cluster, &mut report);
+        }
+    }
+    report.finish();
+}

@@ -1,0 +1,123 @@
+//! A receiver that is cheap enough not to matter. It notes when each delivery first arrives.
+//! A body holds its number as `"n":7`, and the path its endpoint's, as `/3`.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use firemoot_tests::{Authority, until};
+use memchr::memmem;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::oneshot;
+
+#[derive(Clone, Copy, Default)]
+pub enum Manner {
+    #[default]
+    Prompt,
+    OverTls,
+    After(Duration),
+    Never,
+}
+
+type Arrivals = Arc<Mutex<HashMap<(u64, u64), Instant>>>;
+
+pub struct Sink {
+    pub origin: String,
+    pub authority: Option<Authority>,
+    arrivals: Arrivals,
+    _stop: oneshot::Sender<()>,
+}
+
+impl Sink {
+    pub fn start(manner: Manner) -> Self {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let listener = runtime.block_on(async {
+            let socket = tokio::net::TcpSocket::new_v4()?;
+            socket.bind(([127, 0, 0, 1], 0).into())?;
+            socket.listen(4096)
+        });
+        let listener = listener.unwrap();
+        let authority = matches!(manner, Manner::OverTls).then(Authority::create);
+        let tls =
+            authority.as_ref().map(|authority| tokio_native_tls::TlsAcceptor::from(authority.acceptor("IP:127.0.0.1")));
+        let origin = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr().unwrap());
+        let (arrivals, (stop, stopped)) = (Arc::new(Mutex::new(HashMap::with_capacity(200_000))), oneshot::channel());
+
+        let shared = arrivals.clone();
+        let accept = async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                let (tls, arrivals) = (tls.clone(), shared.clone());
+                stream.set_nodelay(true).unwrap();
+                tokio::spawn(async move {
+                    match tls {
+                        Some(tls) => serve(tls.accept(stream).await.ok()?, manner, arrivals).await,
+                        None => serve(stream, manner, arrivals).await,
+                    }
+                });
+            }
+        };
+        runtime.spawn(accept);
+        std::thread::spawn(move || runtime.block_on(stopped));
+        Sink { origin, authority, arrivals, _stop: stop }
+    }
+
+    pub fn count(&self) -> usize {
+        self.arrivals.lock().unwrap().len()
+    }
+
+    /// Fails unless exactly that many different deliveries arrive.
+    pub fn wait_for(&self, count: usize) {
+        while self.count() < count {
+            let seen = self.count();
+            until("more deliveries", || self.count() > seen);
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        assert_eq!(self.count(), count);
+    }
+
+    /// Deliveries a second, from the first arrival to the last.
+    pub fn rate(&self, count: usize) -> f64 {
+        self.wait_for(count);
+        let arrivals = self.arrivals.lock().unwrap();
+        count as f64 / (*arrivals.values().max().unwrap() - *arrivals.values().min().unwrap()).as_secs_f64()
+    }
+
+    /// At endpoint 0.
+    pub fn arrival(&self, number: usize) -> Instant {
+        self.arrivals.lock().unwrap()[&(0, number as u64)]
+    }
+}
+
+fn number_after(label: &[u8], text: &[u8]) -> Option<u64> {
+    let digits = text[memmem::find(text, label)? + label.len()..]
+        .trim_ascii_start()
+        .iter()
+        .take_while(|byte| byte.is_ascii_digit());
+    Some(digits.fold(0, |number, digit| number * 10 + u64::from(digit - b'0')))
+}
+
+async fn serve(mut stream: impl AsyncRead + AsyncWrite + Unpin, manner: Manner, arrivals: Arrivals) -> Option<()> {
+    let mut buffer = Vec::with_capacity(4096);
+    loop {
+        stream.read_buf(&mut buffer).await.ok().filter(|read| *read > 0)?;
+        let Some((head, body)) = memmem::find(&buffer, b"\r\n\r\n").map(|end| buffer.split_at(end + 4)) else {
+            continue;
+        };
+        if (body.len() as u64) < number_after(b"content-length:", head)? {
+            continue;
+        }
+        memmem::find(head, b"x-signature")?;
+        arrivals
+            .lock()
+            .unwrap()
+            .entry((number_after(b"/", head)?, number_after(b"\"n\":", body)?))
+            .or_insert_with(Instant::now);
+        buffer.clear();
+        match manner {
+            Manner::Never => continue,
+            Manner::After(delay) => tokio::time::sleep(delay).await,
+            Manner::Prompt | Manner::OverTls => {}
+        }
+        stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").await.ok()?;
+    }
+}
