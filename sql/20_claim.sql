@@ -41,8 +41,20 @@ begin
   end if;
 end $$;
 
--- The arrays have one entry for each endpoint. The answer starts with a row, without an id, for each
--- endpoint that may be sent to; `config` is there if the caller's revision is stale. Deliveries follow.
+create function firemoot_private.config_of(endpoint_id uuid) returns json
+language plpgsql stable as $$
+begin
+  return (
+    select json_build_object(
+      'revision', revision, 'url', url, 'headers', headers, 'enabled', enabled, 'internal', internal,
+      'timeout', extract(epoch from timeout), 'max_in_flight', max_in_flight, 'rate_limit', rate_limit,
+      'secret', secret, 'previous_secret', previous_secret,
+      'overlap_left', extract(epoch from previous_secret_until - now()))
+    from firemoot_private.endpoint where id = endpoint_id);
+end $$;
+
+-- The arrays have one entry for each endpoint. Each that may be sent to gets a row without an id,
+-- which has `config` if the caller's revision is stale, and then its deliveries, in no set order.
 -- Each endpoint, and the whole claim, may exceed its bytes by one delivery, so that a large one still goes.
 create function firemoot.dispatch_claim(
   lease_ids uuid[], endpoint_ids uuid[], revisions uuid[], counts int[], byte_limits bigint[],
@@ -59,18 +71,14 @@ declare
   -- A dispatcher has this long, beyond the request itself, to start a delivery and to settle it.
   lease_margin constant interval := '20 s';
   asked record;
-  granted int[] := array_fill(0, array[cardinality(lease_ids)]);
-  expiries timestamptz[] := array_fill(now(), array[cardinality(lease_ids)]);
+  taken firemoot_private.queue[];
+  taken_bytes bigint;
+  commit_mode text;
 begin
   for asked in
-    select a.place, e.timeout, e.max_in_flight, e.rate_limit,
-           case when e.revision is distinct from revisions[a.place] then json_build_object(
-             'revision', e.revision, 'url', e.url, 'headers', e.headers, 'enabled', e.enabled,
-             'internal', e.internal, 'timeout', extract(epoch from e.timeout),
-             'max_in_flight', e.max_in_flight, 'rate_limit', e.rate_limit,
-             'secret', e.secret, 'previous_secret', e.previous_secret,
-             'overlap_left', extract(epoch from e.previous_secret_until - now())) end as config
-    from unnest(endpoint_ids) with ordinality a (id, place)
+    select a.*, e.timeout, e.max_in_flight, e.rate_limit,
+           case when e.revision is distinct from revisions[place] then firemoot_private.config_of(e.id) end as config
+    from (select place, endpoint_ids[place] as id from generate_subscripts(endpoint_ids, 1) place) a
     join firemoot_private.live_endpoint e on e.id = a.id
     where not e.paused
       and not exists (select from firemoot_private.setting where name = 'paused' and value = 'true')
@@ -79,52 +87,40 @@ begin
     config := asked.config;
     allowed := counts[asked.place];
     start_in := 0;
-    if allowed > 0 and (asked.max_in_flight is not null or asked.rate_limit is not null) then
+    if allowed > 0 and total_bytes > 0 and (asked.max_in_flight is not null or asked.rate_limit is not null) then
       select * into allowed, start_in from firemoot_private.allowance(
-        endpoint_ids[asked.place], asked.max_in_flight, asked.rate_limit, allowed, cursors[asked.place]);
+        asked.id, asked.max_in_flight, asked.rate_limit, allowed, cursors[asked.place]);
     end if;
-    granted[asked.place] := allowed;
-    expiries[asked.place] := now() + asked.timeout + lease_margin;
     return next;
+    continue when allowed = 0 or total_bytes <= 0;
+
+    with unqueued as (
+      delete from firemoot_private.queue q
+      where ctid = any (array(
+        select ctid
+        from (select ctid, sum(bytes) over (rows unbounded preceding) - bytes as bytes_before
+              from (select ctid, bytes from firemoot_private.queue
+                    where endpoint_id = asked.id and due_at between cursors[asked.place] and now()
+                    order by due_at limit allowed
+                    for update skip locked) locked) sized
+        where bytes_before < least(byte_limits[asked.place], total_bytes)))
+      returning q, bytes
+    )
+    select array_agg(q), sum(bytes) into taken, taken_bytes from unqueued;
+    continue when taken is null;
+
+    total_bytes := total_bytes - taken_bytes;
+    insert into firemoot_private.lease
+    values (lease_id, asked.id, now() + asked.timeout + lease_margin, cardinality(taken), taken);
+
+    -- A delivery whose body is not there yet, as during a restore, goes back when the lease expires.
+    return query
+    select lease_id, null::json, null::int, null::float8, q.id, q.attempts, q.due_at, b.format, b.type, b.content
+    from unnest(taken) q
+    join firemoot_private.body b on b.id = firemoot_private.body_of(q.id);
   end loop;
 
-  if 0 = all (granted) then
-    return;
-  end if;
-
   -- A claim that a crash undoes leaves its deliveries in the queue, so it need not wait for the disk.
-  set local synchronous_commit = off;
-
-  return query
-  with picked as materialized (
-    select * from (
-      select a.place, due.*, sum(due.bytes) over (rows unbounded preceding) - due.bytes as claim_bytes_before
-      from generate_subscripts(granted, 1) a (place),
-      lateral (
-        select locked.*, sum(locked.bytes) over (rows unbounded preceding) - locked.bytes as bytes_before
-        from (
-          select q.ctid as location, q as queued, q.bytes
-          from firemoot_private.queue q
-          where q.endpoint_id = endpoint_ids[a.place] and q.due_at between cursors[a.place] and now()
-          order by q.due_at
-          limit granted[a.place]
-          for update skip locked
-        ) locked
-      ) due
-      where due.bytes_before < byte_limits[a.place]
-    ) sized
-    -- A row whose body is not there yet, as during a restore, stays queued.
-    join firemoot_private.body b on b.id = firemoot_private.body_of((sized.queued).id)
-    where claim_bytes_before < total_bytes
-  ), unqueued as (
-    delete from firemoot_private.queue where ctid = any (array(select location from picked))
-  ), leased as (
-    insert into firemoot_private.lease
-    select lease_ids[place], endpoint_ids[place], expiries[place], count(*), array_agg(queued)
-    from picked group by place
-  )
-  select lease_ids[place], null::json, null::int, null::float8,
-         (queued).id, (queued).attempts, (queued).due_at, format, type, content
-  from picked;
+  commit_mode := set_config('synchronous_commit', 'off', true);
 end $$;
 comment on function firemoot.dispatch_claim is 'For the dispatcher: leases due deliveries.';

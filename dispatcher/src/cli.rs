@@ -4,8 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use http::header::HeaderValue;
 use ipnet::IpNet;
-use reqwest::header::HeaderValue;
 
 /// Signed, retried webhooks from Postgres
 #[derive(Parser)]

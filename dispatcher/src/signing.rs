@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use base64::prelude::*;
 use hmac::{Hmac, KeyInit, Mac};
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use http::header::{HeaderMap, HeaderName, HeaderValue};
 use sha2::Sha256;
 
 pub type HmacSha256 = Hmac<Sha256>;

@@ -18,7 +18,7 @@ pub enum Contender {
 }
 
 /// The peer's fastest setting for a backlog.
-pub const BATCHED: Contender = Contender::Peer { concurrency: 100, local_queue: 1000, batch_delay: 0 };
+pub const BATCHED: Contender = Contender::Peer { concurrency: 24, local_queue: 2000, batch_delay: 0 };
 /// Its defaults, with more jobs at once. It is often quicker to a first job.
 pub const UNBATCHED: Contender = Contender::Peer { concurrency: 24, local_queue: -1, batch_delay: -1 };
 

@@ -62,3 +62,14 @@ pub fn to_a_slow_receiver(cluster: &Cluster, report: &mut Report) {
     let [[rate, _]] = alternate(|_| drain(cluster, Contender::Firemoot, &backlog));
     report.note("Drain 20,000 to a receiver that takes 100 ms", "/s", rate, Target::AtLeast(2000.0));
 }
+
+/// Not part of a whole run. It shows how `BATCHED` was chosen.
+pub fn peer_settings(cluster: &Cluster, report: &mut Report) {
+    let settings = [(24, 500, 0), (24, 2000, 0), (100, 1000, 0), (100, 2000, 20), (100, 5000, 0), (250, 2000, 0)];
+    for (concurrency, local_queue, batch_delay) in settings {
+        let [[rate, _]] =
+            alternate(|_| drain(cluster, Contender::Peer { concurrency, local_queue, batch_delay }, &USUAL));
+        let work = format!("{PEER}: {concurrency} at once, local queue {local_queue}, batch delay {batch_delay}");
+        report.note(&work, "/s", rate, Target::None);
+    }
+}

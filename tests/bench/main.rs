@@ -17,7 +17,8 @@ use crate::report::Report;
 
 const SETTINGS: &str = "
     fsync = on
-    shared_buffers = 2GB
+    shared_buffers = 1GB
+    min_wal_size = 4GB
     max_wal_size = 16GB
     checkpoint_timeout = 1h
     default_toast_compression = lz4
@@ -25,7 +26,7 @@ const SETTINGS: &str = "
 
 type Part = fn(&Cluster, &mut Report);
 
-const PARTS: [(&str, Part); 14] = [
+const PARTS: [(&str, Part); 15] = [
     ("drain", drain::beside_the_peer),
     ("sustained", writers::sustained),
     ("latency", latency::beside_the_peer),
@@ -40,7 +41,15 @@ const PARTS: [(&str, Part); 14] = [
     ("history", scale::long_history),
     ("million", scale::a_million_rows),
     ("reminders", chat::at_scale),
+    ("peer-settings", drain::peer_settings),
 ];
+
+/// Touches the shared buffers and makes WAL files to recycle, as in a server that has been up a while.
+fn warm_up(cluster: &Cluster) {
+    let session = cluster.superuser();
+    session.run("create table filler as select repeat('x', 1900) from generate_series(1, 600000); drop table filler");
+    session.run("checkpoint");
+}
 
 fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
@@ -48,8 +57,9 @@ fn main() {
     assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "the parts are {}", names.join(", "));
 
     let (cluster, mut report) = (Cluster::new(SETTINGS), Report::new());
+    warm_up(&cluster);
     for (name, part) in PARTS {
-        if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {
+        if (chosen.is_empty() && name != "peer-settings") || chosen.iter().any(|chosen| chosen == name) {
             part(&cluster, &mut report);
         }
     }

@@ -1,13 +1,15 @@
 //! An endpoint's configuration, as a claim brings it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base64::prelude::*;
+use http::Uri;
+use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
 use percent_encoding::percent_decode_str;
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
 use serde::Deserialize;
-use url::Url;
+use url::{Position, Url};
 use uuid::Uuid;
 
 use crate::signing::Secret;
@@ -40,9 +42,14 @@ pub struct Endpoint {
     previous_secret: Option<(Secret, Instant)>,
 }
 
+/// A URL in the pieces that a request needs.
 pub struct Target {
     /// Without credentials, which are in `headers`.
-    pub url: Url,
+    pub uri: Uri,
+    pub origin: Arc<str>,
+    pub host: String,
+    pub path: Uri,
+    pub uses_tls: bool,
     pub headers: HeaderMap,
 }
 
@@ -71,26 +78,36 @@ impl Endpoint {
         self.previous_secret.as_ref().filter(|(_, until)| Instant::now() < *until).map(|(secret, _)| secret)
     }
 
-    pub fn url(&self) -> Option<&Url> {
-        self.target.as_ref().ok().map(|target| &target.url)
+    pub fn uri(&self) -> Option<&Uri> {
+        self.target.as_ref().ok().map(|target| &target.uri)
     }
 }
 
+/// The URL's user and password, as a header's value.
+pub fn basic_authorization(url: &Url) -> Option<HeaderValue> {
+    let credentials = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    let encoded = BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&credentials)));
+    (credentials != ":").then(|| format!("Basic {encoded}").try_into().expect("base64 fits a header"))
+}
+
 fn target(config: &Config) -> Option<Target> {
-    let mut url = Url::parse(&config.url).ok()?;
+    let url = Url::parse(&config.url).ok()?;
+    let (origin, path) = (url.origin().ascii_serialization(), &url[Position::BeforePath..Position::AfterQuery]);
     // With room for the format's headers, so that a copy never grows.
     let mut headers = HeaderMap::with_capacity(14);
+    headers.insert(HOST, url[Position::BeforeHost..Position::AfterPort].try_into().ok()?);
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     headers.insert(USER_AGENT, HeaderValue::from_static(concat!("Firemoot/", env!("CARGO_PKG_VERSION"))));
-
-    if !url.username().is_empty() || url.password().is_some() {
-        let credentials = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-        let encoded = BASE64_STANDARD.encode(Vec::from_iter(percent_decode_str(&credentials)));
-        headers.insert(AUTHORIZATION, format!("Basic {encoded}").try_into().ok()?);
-        url.set_username("").and(url.set_password(None)).ok()?;
-    }
+    headers.extend(basic_authorization(&url).map(|value| (AUTHORIZATION, value)));
     for (name, value) in config.headers.iter().flatten() {
         headers.insert(HeaderName::try_from(name).ok()?, value.try_into().ok()?);
     }
-    Some(Target { url, headers })
+    Some(Target {
+        uri: format!("{origin}{path}").parse().ok()?,
+        origin: origin.into(),
+        host: url.host_str()?.trim_matches(['[', ']']).into(),
+        path: path.parse().ok()?,
+        uses_tls: url.scheme() == "https",
+        headers,
+    })
 }

@@ -1,10 +1,10 @@
-//! Where a request may connect. Names are checked as they resolve, so the address checked is the one connected to.
+//! Where a request may connect. A connection is opened to the addresses that were checked, with no second look-up.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
+use anyhow::anyhow;
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 
 const fn v4(a: u8, b: u8, c: u8, prefix: u8) -> Ipv4Net {
     Ipv4Net::new_assert(Ipv4Addr::new(a, b, c, 0), prefix)
@@ -55,7 +55,7 @@ pub enum Guard {
 }
 
 impl Guard {
-    pub fn check(&self, address: IpAddr) -> Result<(), String> {
+    fn check(&self, address: IpAddr) -> Result<(), String> {
         let address = address.to_canonical();
         let remedy = match self {
             _ if is_public(address) => return Ok(()),
@@ -65,28 +65,22 @@ impl Guard {
                 "only an internal endpoint may reach it, in a network that --allow-network lists".into()
             }
         };
-        Err(format!("refused to connect to {address}, which is not a public address: {remedy}"))
+        Err(format!("{address} is refused, since it is not a public address: {remedy}"))
     }
 
-    /// Each address of the name, or why it is refused.
-    pub async fn look_up(&self, name: &str) -> Result<Vec<Result<SocketAddr, String>>, String> {
-        let found = tokio::net::lookup_host((name, 0))
+    /// Those of the host's addresses that may be connected to. There must be one or, if `needs_all`, no other.
+    pub async fn allowed_addresses(&self, host: &str, needs_all: bool) -> anyhow::Result<Vec<SocketAddr>> {
+        let found = tokio::net::lookup_host((host, 0))
             .await
-            .map_err(|error| format!("DNS look-up of {name} failed: {error}"))?;
-        Ok(found.map(|address| self.check(address.ip()).map(|()| address)).collect())
-    }
-}
-
-impl Resolve for Guard {
-    fn resolve(&self, name: Name) -> Resolving {
-        let guard = self.clone();
-        Box::pin(async move {
-            let found = guard.look_up(name.as_str()).await?;
-            match found.first() {
-                Some(Err(refusal)) if found.iter().all(Result::is_err) => Err(refusal.clone().into()),
-                _ => Ok(Box::new(found.into_iter().flatten()) as Addrs),
+            .map_err(|error| anyhow!("DNS look-up of {host} failed: {error}"))?;
+        let (mut allowed, mut refusal) = (Vec::new(), None);
+        for address in found {
+            match self.check(address.ip()) {
+                Ok(()) => allowed.push(address),
+                Err(reason) => _ = refusal.get_or_insert(reason),
             }
-        })
+        }
+        refusal.filter(|_| needs_all || allowed.is_empty()).map_or(Ok(allowed), |reason| Err(anyhow!(reason)))
     }
 }
 

@@ -219,7 +219,7 @@ impl Lane {
         if endpoint.max_in_flight.is_some() || endpoint.rate_limit.is_some() {
             self.hand_back_all(returned);
         }
-        if self.endpoint.as_ref().is_none_or(|known| known.url() != endpoint.url()) {
+        if self.endpoint.as_ref().is_none_or(|known| known.uri() != endpoint.uri()) {
             (self.window, self.is_stalled) = (Window::default(), false);
         }
         self.endpoint = Some(Arc::new(endpoint));

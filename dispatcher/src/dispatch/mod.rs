@@ -1,6 +1,7 @@
 //! `firemoot dispatch`. Waiting, polling, claiming and settling each have a connection, so they overlap,
 //! and no transaction spans a request.
 
+mod connections;
 mod delivery;
 mod discovery;
 mod endpoint;
@@ -26,7 +27,7 @@ use crate::cli::{DispatchOptions, given};
 use crate::database::Database;
 use crate::metrics::Metrics;
 
-/// Open files that are not requests: database connections, listeners, idle keep-alive connections.
+/// Open files that are not connections to receivers.
 const SPARE_FILES: u64 = 256;
 const MOST_REQUESTS: u64 = 16_384;
 
@@ -34,17 +35,18 @@ pub async fn run(options: DispatchOptions) -> anyhow::Result<()> {
     let fallback_url = std::env::var("DATABASE_URL").ok();
     let url = given(&options.database_url).or(given(&fallback_url));
     let database = Database::new(url.context("give --database-url, or set FIREMOOT_DATABASE_URL or DATABASE_URL")?)?;
-    let sender = Sender::new(&options)?;
+    let open_files = rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
+    // Half of them for requests, and half for connections that are kept between requests.
+    let most_requests = (open_files.saturating_sub(SPARE_FILES) / 2).clamp(16, MOST_REQUESTS) as usize;
+    let sender = Sender::new(&options, most_requests)?;
     let metrics = Arc::new(Metrics::default());
     crate::http::start(&options, &database, &metrics)?;
-    let open_files = rlimit::increase_nofile_limit(u64::MAX).context("cannot raise the limit on open files")?;
 
     let (events, inbox) = mpsc::unbounded_channel();
     stop_on_signals(events.clone())?;
     let membership = Arc::new(Membership::new(database, &options, events.clone()));
     tokio::spawn(discovery::run(membership.clone(), metrics.clone(), events.clone()));
 
-    let most_requests = open_files.saturating_sub(SPARE_FILES).clamp(16, MOST_REQUESTS) as usize;
     Scheduler::new(&membership, sender, metrics, events, most_requests).run(inbox).await
 }
 

@@ -78,6 +78,7 @@ pub async fn claim(session: &mut Session, asks: &[Ask], total_bytes: usize) -> O
             Some(id) => grants.get_mut(&lease).expect("a grant comes first").deliveries.push(delivery(id, lease, &row)),
         }
     }
+    grants.values_mut().for_each(|grant| grant.deliveries.sort_by_key(|delivery| delivery.due_at));
     Some(grants)
 }
 
