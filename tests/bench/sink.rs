@@ -50,7 +50,9 @@ impl Sink {
                 stream.set_nodelay(true).unwrap();
                 tokio::spawn(async move {
                     match tls {
-                        Some(tls) => serve(tls.accept(stream).await.ok()?, manner, arrivals).await,
+                        Some(tls) => {
+                            serve(tls.accept(tokio::io::BufReader::new(stream)).await.ok()?, manner, arrivals).await
+                        }
                         None => serve(stream, manner, arrivals).await,
                     }
                 });

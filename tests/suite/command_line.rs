@@ -124,3 +124,37 @@ fn listen_verifies_each_format_and_refuses_a_wrong_secret() {
         &["--port", &port],
     );
 }
+
+#[test]
+fn a_database_url_is_read_as_libpq_reads_it() {
+    let (db, silent) = (Database::create(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let (port, name, folder) = (db.cluster.port, &db.name, db.cluster.folder().display());
+    let urls = [
+        format!("postgres://postgres@{},127.0.0.1:{port}/{name}?connect_timeout=2", silent.local_addr().unwrap()),
+        format!(
+            "postgresql://postgres:p%2F?x@127.0.0.1/{name}?port={port}&target_session_attrs=primary&gssencmode=disable&sslrootcert="
+        ),
+        format!("postgres://ignored.invalid/{name}?host={folder}&port={port}&client_encoding=UTF8&keepalives_count=3"),
+        format!("hostaddr=127.0.0.1 port = '{port}' dbname={name} password="),
+    ];
+    for url in urls {
+        Process::dispatcher(firemoot(&["dispatch", "--database-url", &url]).env("PGUSER", "postgres")).stop();
+    }
+    assert_mentions(&Process::start(db.dispatch().env("PGSSLMODE", "require")).failure(), &["TLS"]);
+}
+
+#[test]
+fn a_database_that_takes_no_connections_for_a_while_is_waited_for() {
+    let (db, receiver) = (Database::create(), Receiver::ok());
+    db.endpoint(&receiver, "");
+    let mut dispatcher = db.dispatcher();
+    let allow = |is_allowed: bool| {
+        db.cluster.superuser().run(&format!("alter database {} allow_connections {is_allowed}", db.name))
+    };
+    allow(false);
+    db.run("select pg_terminate_backend(pid) from pg_stat_activity where application_name = 'firemoot' and datname = current_database()");
+    dispatcher.wait_for_log("not currently accepting");
+    allow(true);
+    db.emit(1);
+    db.wait_for_status("delivered", 1);
+}

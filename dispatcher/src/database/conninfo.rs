@@ -1,39 +1,69 @@
-//! Reads a libpq connection string. tokio-postgres reads all of it but the certificate options
-//! and three of the six `sslmode`s, so those are taken out first.
+//! Reads a connection string as libpq does. tokio-postgres knows only some of libpq's keywords and
+//! `sslmode`s, and no variables, so the string is split up here and the keywords that it knows are passed on.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use native_tls::{Certificate, Identity, TlsConnector};
 use percent_encoding::percent_decode_str;
-use regex::{Captures, Regex};
+use regex::Regex;
 use tokio_postgres::Config;
-use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
+use tokio_postgres::config::SslMode;
 
-const TLS_KEYS: [&str; 4] = ["sslmode", "sslrootcert", "sslcert", "sslkey"];
+type Keywords = BTreeMap<String, String>;
+
+/// Each keyword that has a variable or a default.
+const FALLBACKS: [(&str, &str, &str); 11] = [
+    ("host", "PGHOST", ""),
+    ("port", "PGPORT", "5432"),
+    ("user", "PGUSER", ""),
+    ("password", "PGPASSWORD", ""),
+    ("dbname", "PGDATABASE", ""),
+    ("application_name", "PGAPPNAME", "firemoot"),
+    ("connect_timeout", "PGCONNECT_TIMEOUT", "10"),
+    ("sslmode", "PGSSLMODE", ""),
+    ("sslrootcert", "PGSSLROOTCERT", ""),
+    ("sslcert", "PGSSLCERT", ""),
+    ("sslkey", "PGSSLKEY", ""),
+];
+/// Read here, or without effect: the dispatcher always speaks UTF-8 and needs a server that takes writes.
+const NOT_PASSED_ON: [&str; 11] = [
+    "host",
+    "hostaddr",
+    "port",
+    "sslmode",
+    "sslrootcert",
+    "sslcert",
+    "sslkey",
+    "sslcompression",
+    "client_encoding",
+    "target_session_attrs",
+    "fallback_application_name",
+];
 
 pub struct ConnectionInfo {
-    pub config: Config,
-    /// The ways to try, in order.
-    pub ssl_modes: &'static [SslMode],
+    /// For each host, the ways to try it.
+    pub hosts: Vec<Vec<Config>>,
     pub tls: TlsConnector,
+    /// Where it is, without credentials.
+    pub address: String,
 }
 
 pub fn parse(text: &str) -> anyhow::Result<ConnectionInfo> {
-    let (rest, tls_options) = take_tls_options(text.trim());
-    if !is_url(&rest) && !rest.contains('=') {
-        bail!("expected postgres://user:password@host/database, or key=value pairs");
+    let text = text.trim();
+    let mut keywords = match text.strip_prefix("postgres://").or(text.strip_prefix("postgresql://")) {
+        Some(rest) => url_keywords(rest),
+        None => paired_keywords(text)?,
+    };
+    keywords.retain(|key, value| !value.is_empty() && (key != "gssencmode" || value == "require"));
+    for (key, variable, default) in FALLBACKS {
+        let value = std::env::var(variable).ok().into_iter().chain([default.into()]).find(|value| !value.is_empty());
+        keywords.extend(value.filter(|_| !keywords.contains_key(key)).map(|value| (key.into(), value)));
     }
-    let mut config: Config = rest.parse()?;
-    fill_in_defaults(&mut config);
 
-    let option = |key: &str| tls_options.get(key).map(String::as_str);
-    let default_mode = if option("sslrootcert") == Some("system") { "verify-full" } else { "prefer" };
-    let mode = option("sslmode").unwrap_or(default_mode);
-    let only_sockets =
-        config.get_hostaddrs().is_empty() && config.get_hosts().iter().all(|host| matches!(host, Host::Unix(_)));
+    let get = |key: &str| keywords.get(key).map(String::as_str);
+    let mode = get("sslmode").unwrap_or(if get("sslrootcert") == Some("system") { "verify-full" } else { "prefer" });
     let ssl_modes: &[SslMode] = match mode {
         "disable" => &[SslMode::Disable],
         "allow" => &[SslMode::Disable, SslMode::Require],
@@ -41,70 +71,82 @@ pub fn parse(text: &str) -> anyhow::Result<ConnectionInfo> {
         "require" | "verify-ca" | "verify-full" => &[SslMode::Require],
         _ => bail!("sslmode cannot be {mode:?}; use disable, allow, prefer, require, verify-ca or verify-full"),
     };
-    let (ssl_modes, mode) = if only_sockets { (&[SslMode::Disable][..], "disable") } else { (ssl_modes, mode) };
-    Ok(ConnectionInfo { config, ssl_modes, tls: connector(mode, &tls_options)? })
+
+    let (shared, mut hosts, mut places) = (shared_config(&keywords)?, Vec::new(), Vec::new());
+    let list = |key: &str| get(key).unwrap_or_default().split(',').collect::<Vec<_>>();
+    let (names, addresses, ports) = (list("host"), list("hostaddr"), list("port"));
+    for place in 0..names.len().max(addresses.len()) {
+        let entry = |list: &[&str]| list.get(place).filter(|entry| !entry.is_empty()).map(|entry| entry.to_string());
+        let name = entry(&names).or(entry(&addresses)).unwrap_or("/var/run/postgresql".into());
+        let port = if ports.len() == 1 { ports[0].into() } else { entry(&ports).unwrap_or("5432".into()) };
+        // Not shown: in a URL whose password is not escaped, it may be part of that.
+        let port = port.parse().ok().context("a port is not a number; percent-encode any / or @ in a password")?;
+        let mut config = shared.clone();
+        config.host(&name).port(port);
+        if let Some(address) = entry(&addresses) {
+            config.hostaddr(address.parse().context("hostaddr is not an address")?);
+        }
+        let modes = if name.starts_with('/') { &[SslMode::Disable] } else { ssl_modes };
+        hosts.push(modes.iter().map(|mode| config.clone().ssl_mode(*mode).clone()).collect());
+        places.push(format!("{}:{port}", name.rsplit('@').next().unwrap_or_default()));
+    }
+    let tls = connector(if places.iter().all(|place| place.starts_with('/')) { "disable" } else { mode }, &keywords)?;
+    Ok(ConnectionInfo { hosts, tls, address: format!("{}/{}", places.join(","), get("dbname").unwrap_or_default()) })
 }
 
-fn is_url(text: &str) -> bool {
-    text.starts_with("postgres://") || text.starts_with("postgresql://")
+/// `[user[:password]@][host][:port][,...][/dbname][?keyword=value&...]`
+fn url_keywords(rest: &str) -> Keywords {
+    let parts = Regex::new(r"(?s)^(?:([^:@/]*)(?::([^/]*))?@)?([^/?]*)/?([^?]*)\??(.*)$").expect("a valid pattern");
+    let parts = parts.captures(rest).expect("every part is optional");
+    let part = |place| parts.get(place).map_or("", |part| part.as_str());
+    let (hosts, ports): (Vec<&str>, Vec<&str>) = part(3)
+        .split(',')
+        .map(|server| server.rsplit_once(':').filter(|_| !server.ends_with(']')).unwrap_or((server, "")))
+        .map(|(host, port)| (host.trim_matches(['[', ']']), port))
+        .unzip();
+    let (hosts, ports) = (hosts.join(","), ports.join(","));
+    let query = part(5).split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+    let fixed = [("user", part(1)), ("password", part(2)), ("host", &hosts), ("port", &ports), ("dbname", part(4))];
+    fixed
+        .into_iter()
+        .chain(query)
+        .map(|(key, value)| (key.into(), percent_decode_str(value).decode_utf8_lossy().into()))
+        .collect()
 }
 
-fn take_tls_options(text: &str) -> (String, HashMap<String, String>) {
-    let mut taken = HashMap::new();
-    let mut take = |key: &str, value: String| {
-        taken.extend(TLS_KEYS.contains(&key).then(|| (key.to_owned(), value)));
-        TLS_KEYS.contains(&key)
+fn paired_keywords(text: &str) -> anyhow::Result<Keywords> {
+    let pair = Regex::new(r"(\w+)\s*=\s*(?:'((?:\\.|[^'\\])*)'|((?:\\.|\S)*))\s*").expect("a valid pattern");
+    let escape = Regex::new(r"\\(.)").expect("a valid pattern");
+    ensure!(
+        pair.replace_all(text, "").is_empty(),
+        "expected postgres://user:password@host/database, or key=value pairs"
+    );
+    let value = |found: &regex::Captures<'_>| {
+        found.get(2).or(found.get(3)).map(|value| escape.replace_all(value.as_str(), "$1").into())
     };
-    let rest = if is_url(text) {
-        // The password comes before the first @, and may hold a question mark.
-        let query_from =
-            text.find('@').filter(|at| !text[text.find("//").unwrap_or(0) + 2..*at].contains('/')).unwrap_or(0);
-        let (base, query) = text.split_at(text[query_from..].find('?').map_or(text.len(), |at| query_from + at));
-        let is_kept = |pair: &&str| {
-            let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-            !pair.is_empty() && !take(key, percent_decode_str(value).decode_utf8_lossy().into())
-        };
-        let kept: Vec<&str> = query.trim_start_matches('?').split('&').filter(is_kept).collect();
-        if kept.is_empty() { base.into() } else { format!("{base}?{}", kept.join("&")) }
-    } else {
-        let pair = Regex::new(r"(\w+)\s*=\s*(?:'((?:\\.|[^'\\])*)'|((?:\\.|\S)*))").expect("a valid pattern");
-        let escape = Regex::new(r"\\(.)").expect("a valid pattern");
-        let keep = |found: &Captures<'_>| {
-            let value = found.get(2).or(found.get(3)).map_or("", |value| value.as_str());
-            if take(&found[1], escape.replace_all(value, "$1").into()) { String::new() } else { found[0].into() }
-        };
-        pair.replace_all(text, keep).into()
-    };
-    (rest, taken)
+    Ok(pair.captures_iter(text).map(|found| (found[1].into(), value(&found).unwrap_or_default())).collect())
 }
 
-fn fill_in_defaults(config: &mut Config) {
-    if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
-        config.host("/var/run/postgresql");
-    }
-    if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
-        config.password(password);
-    }
-    if config.get_application_name().is_none() {
-        config.application_name("firemoot");
-    }
-    if config.get_connect_timeout().is_none() {
-        config.connect_timeout(Duration::from_secs(5));
-    }
-    if config.get_tcp_user_timeout().is_none() {
-        config.tcp_user_timeout(Duration::from_secs(10));
-    }
-    // A standby is of no use until it is promoted.
-    config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+fn shared_config(keywords: &Keywords) -> anyhow::Result<Config> {
+    let passed_on = keywords.iter().filter(|(key, _)| !NOT_PASSED_ON.contains(&key.as_str()));
+    let pair = |(key, value): (&String, &String)| {
+        format!(
+            "{}='{}' ",
+            key.replace("keepalives_count", "keepalives_retries"),
+            value.replace('\\', r"\\").replace('\'', r"\'")
+        )
+    };
+    Ok(format!("tcp_user_timeout=10000 target_session_attrs=read-write {}", passed_on.map(pair).collect::<String>())
+        .parse()?)
 }
 
 /// As in libpq: the chain is checked whenever there is a root certificate, and the name only for verify-full.
-fn connector(mode: &str, options: &HashMap<String, String>) -> anyhow::Result<TlsConnector> {
+fn connector(mode: &str, keywords: &Keywords) -> anyhow::Result<TlsConnector> {
     let read = |key: &str, default_name: &str| {
         let default = || {
             std::env::home_dir().map(|home| home.join(".postgresql").join(default_name)).filter(|path| path.exists())
         };
-        let path = options.get(key).map(PathBuf::from).or_else(default).filter(|_| mode != "disable");
+        let path = keywords.get(key).map(PathBuf::from).or_else(default).filter(|_| mode != "disable");
         path.map(|path| std::fs::read(&path).with_context(|| format!("cannot read {key} {}", path.display())))
             .transpose()
     };
@@ -112,18 +154,18 @@ fn connector(mode: &str, options: &HashMap<String, String>) -> anyhow::Result<Tl
     postgres_native_tls::set_postgresql_alpn(&mut tls);
     tls.danger_accept_invalid_hostnames(mode != "verify-full");
 
-    if options.get("sslrootcert").is_some_and(|path| path == "system") {
-        if !matches!(mode, "verify-full" | "disable") {
-            bail!("sslrootcert=system needs sslmode=verify-full");
-        }
+    if keywords.get("sslrootcert").is_some_and(|path| path == "system") {
+        ensure!(matches!(mode, "verify-full" | "disable"), "sslrootcert=system needs sslmode=verify-full");
     } else if let Some(pem) = read("sslrootcert", "root.crt")? {
         tls.disable_built_in_roots(true);
         for certificate in Certificate::stack_from_pem(&pem).context("sslrootcert is not PEM")? {
             tls.add_root_certificate(certificate);
         }
-    } else if mode.starts_with("verify") {
-        bail!("sslmode={mode} needs a root certificate: add sslrootcert=FILE, or sslrootcert=system");
     } else {
+        ensure!(
+            !mode.starts_with("verify"),
+            "sslmode={mode} needs a root certificate: add sslrootcert=FILE, or sslrootcert=system"
+        );
         tls.danger_accept_invalid_certs(true);
     }
 

@@ -8,16 +8,15 @@ use std::time::Duration;
 use anyhow::Context;
 use postgres_native_tls::MakeTlsConnector;
 use tokio::task::AbortHandle;
-use tokio_postgres::config::Host;
 use tokio_postgres::error::DbError;
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{AsyncMessage, Client, IsolationLevel, Row};
+use tokio_postgres::{AsyncMessage, Client, Config, IsolationLevel, Row};
 
 use self::conninfo::ConnectionInfo;
 
 /// A server that is this slow has frozen, or been cut off.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+const FAREWELL: Duration = Duration::from_secs(2);
 
 pub type Params<'a> = [(&'a (dyn ToSql + Sync), Type)];
 
@@ -29,46 +28,50 @@ impl Database {
         Ok(Database(Arc::new(conninfo::parse(url).context("--database-url is not valid")?)))
     }
 
-    /// Where it is, without credentials.
-    pub fn address(&self) -> String {
-        let config = &self.0.config;
-        let host = |(place, host): (usize, &Host)| {
-            let port = config.get_ports().get(place).or(config.get_ports().first()).unwrap_or(&5432);
-            match host {
-                Host::Tcp(name) => format!("{name}:{port}"),
-                Host::Unix(folder) => format!("{}:{port}", folder.display()),
-            }
-        };
-        let hosts: Vec<String> = config.get_hosts().iter().enumerate().map(host).collect();
-        format!("{}/{}", hosts.join(","), config.get_dbname().unwrap_or_default())
+    pub fn address(&self) -> &str {
+        &self.0.address
     }
 
+    /// To the first host that takes writes.
     pub async fn connect(&self) -> anyhow::Result<Connection> {
-        let attempts = async {
-            let mut failure = None;
-            for mode in self.0.ssl_modes {
-                match self.0.config.clone().ssl_mode(*mode).connect(MakeTlsConnector::new(self.0.tls.clone())).await {
-                    Ok((client, connection)) => return Connection::new(client, connection).await,
-                    Err(error) => _ = failure.get_or_insert(error),
-                }
+        let mut failure = None;
+        for ways in &self.0.hosts {
+            // tokio-postgres times only the TCP handshake, which a frozen server still completes.
+            let patience = ways[0].get_connect_timeout().copied().unwrap_or(QUERY_TIMEOUT);
+            match tokio::time::timeout(patience, self.connect_to(ways)).await.context("connecting timed out").flatten()
+            {
+                Ok(connection) => return Ok(connection),
+                Err(error) => failure = Some(error),
             }
-            Err(failure.expect("there is at least one mode").into())
-        };
-        tokio::time::timeout(CONNECT_TIMEOUT, attempts).await.context("connecting timed out")?
+        }
+        Err(failure.expect("there is at least one host"))
+    }
+
+    async fn connect_to(&self, ways: &[Config]) -> anyhow::Result<Connection> {
+        let (tls, mut failure) = (MakeTlsConnector::new(self.0.tls.clone()), None);
+        for config in ways {
+            match config.connect(tls.clone()).await {
+                Ok((client, driver)) => return Connection::new(client, driver, tls).await,
+                Err(error) => _ = failure.get_or_insert(error),
+            }
+        }
+        Err(failure.expect("there is at least one way").into())
     }
 }
 
 pub struct Connection {
     client: Client,
     driver: AbortHandle,
+    tls: MakeTlsConnector,
     defaults_to_read_committed: bool,
+    is_busy: bool,
 }
 
 type Driver =
     tokio_postgres::Connection<tokio_postgres::Socket, postgres_native_tls::TlsStream<tokio_postgres::Socket>>;
 
 impl Connection {
-    async fn new(client: Client, mut driver: Driver) -> anyhow::Result<Self> {
+    async fn new(client: Client, mut driver: Driver, tls: MakeTlsConnector) -> anyhow::Result<Self> {
         let drive = async move {
             while let Some(Ok(message)) = std::future::poll_fn(|context| driver.poll_message(context)).await {
                 if let AsyncMessage::Notice(notice) = message {
@@ -76,8 +79,8 @@ impl Connection {
                 }
             }
         };
-        let mut connection =
-            Connection { client, driver: tokio::spawn(drive).abort_handle(), defaults_to_read_committed: true };
+        let driver = tokio::spawn(drive).abort_handle();
+        let mut connection = Connection { client, driver, tls, defaults_to_read_committed: true, is_busy: false };
         let isolation = connection.query("show default_transaction_isolation", &[]).await?;
         connection.defaults_to_read_committed = isolation[0].get::<_, &str>(0) == "read committed";
         Ok(connection)
@@ -98,20 +101,26 @@ impl Connection {
             let rows = transaction.query_typed(sql, params).await?;
             transaction.commit().await.map(|()| rows)
         };
-        Ok(tokio::time::timeout(QUERY_TIMEOUT, query).await.context("the database did not answer")??)
+        self.is_busy = true;
+        let rows = tokio::time::timeout(QUERY_TIMEOUT, query).await.context("the database did not answer")?;
+        self.is_busy = false;
+        Ok(rows?)
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        // The driver says goodbye by itself, unless the server has frozen.
-        let driver = self.driver.clone();
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn(async move {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-                driver.abort();
-            });
-        }
+        // A backend that waits for a lock does not notice a closed socket, so abandoned ones would pile up.
+        let (cancel, tls, driver) =
+            (self.is_busy.then(|| self.client.cancel_token()), self.tls.clone(), self.driver.clone());
+        tokio::spawn(async move {
+            if let Some(cancel) = cancel {
+                _ = tokio::time::timeout(FAREWELL, cancel.cancel_query(tls)).await;
+            }
+            // The driver says goodbye by itself, unless the server has frozen.
+            tokio::time::sleep(FAREWELL).await;
+            driver.abort();
+        });
     }
 }
 

@@ -18,7 +18,7 @@ use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::net::TcpStream;
 use tokio_native_tls::TlsConnector;
 use tower::ServiceExt;
@@ -117,10 +117,11 @@ impl Connections {
         let stream = self.connect(target).await.context("could not connect")?;
         stream.set_nodelay(true)?;
         match target.uses_tls {
+            // Buffered, or OpenSSL makes two system calls for each record that it reads.
             true => {
                 speak_http(
                     self.tls
-                        .connect(&target.host, stream)
+                        .connect(&target.host, BufReader::new(stream))
                         .await
                         .map_err(|error| anyhow::anyhow!("TLS failed: {error}"))?,
                 )

@@ -215,10 +215,8 @@ impl Lane {
     }
 
     fn reconfigure(&mut self, endpoint: Endpoint, returned: &mut Vec<Outcome>) {
-        // What is waiting was not claimed under these limits.
-        if endpoint.max_in_flight.is_some() || endpoint.rate_limit.is_some() {
-            self.hand_back_all(returned);
-        }
+        // What is waiting was not claimed under these limits, nor leased for this timeout.
+        self.hand_back_all(returned);
         if self.endpoint.as_ref().is_none_or(|known| known.uri() != endpoint.uri()) {
             (self.window, self.is_stalled) = (Window::default(), false);
         }

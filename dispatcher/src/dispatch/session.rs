@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio_postgres::Row;
-use tokio_postgres::error::SqlState;
+use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::types::Type;
 
 use super::scheduler::Event;
@@ -82,17 +82,20 @@ impl Membership {
     /// Why the dispatcher must exit, if it must. Credentials that have worked may work again.
     fn unservable(&self, error: &anyhow::Error) -> Option<String> {
         let starting = !self.has_joined.load(Relaxed);
-        let Some(code) = server_error(error).map(|error| error.code()) else {
+        let Some(refusal) = server_error(error) else {
             let is_setup = |cause: &(dyn std::error::Error + 'static)| {
                 ["invalid configuration", "error performing TLS handshake"].contains(&cause.to_string().as_str())
             };
             return (error.is::<Unservable>() || (starting && error.chain().any(is_setup))).then(|| describe(error));
         };
-        match *code {
+        match *refusal.code() {
             SqlState::INVALID_SCHEMA_NAME | SqlState::UNDEFINED_FUNCTION => {
                 Some("it has no firemoot extension. Run CREATE EXTENSION firemoot there.".into())
             }
-            SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE => Some(describe(error)),
+            // Another environment. A database that takes no connections for now has the same code, as FATAL.
+            SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE if refusal.parsed_severity() == Some(Severity::Error) => {
+                Some(describe(error))
+            }
             SqlState::INSUFFICIENT_PRIVILEGE if starting => {
                 Some(format!("{}. Grant firemoot_dispatcher to the role.", describe(error)))
             }

@@ -1,8 +1,8 @@
 //! How many requests an endpoint gets at a time.
 //!
-//! A round is as many answers as the window is wide. The window doubles after a good round in which it
-//! was full and answers came no slower than in the best round, and halves on overload. A receiver that
-//! only queues what it is given answers more slowly as the window grows, which stops the growth.
+//! A round is as many answers as the window is wide. The window doubles after each good, full round, and
+//! halves on overload. Rounds on either side of a change are compared: if the time of an answer follows
+//! the window's size, the receiver only queues what it is given, and the window stays at the smaller size.
 
 use std::time::{Duration, Instant};
 
@@ -12,8 +12,8 @@ const FIRST: usize = 8;
 const WIDEST: usize = 512;
 /// Slowdowns below this are the dispatcher's own batching, not the receiver's.
 const NOISE: Duration = Duration::from_millis(2);
-/// After this, the best round is forgotten, since the receiver may have changed.
-const BEST_ROUND_LIFE: Duration = Duration::from_secs(10);
+/// How long a size that gave queueing or refusals is avoided. The receiver may have changed by then.
+const HOLD: Duration = Duration::from_secs(5);
 /// For this long after a timeout, the window grows only if answers could take twice as long.
 const CAUTION: Duration = Duration::from_secs(300);
 
@@ -22,9 +22,10 @@ pub struct Window {
     /// Counts changes of size. Only a request sent at the present size says anything about it.
     generation: u32,
     round: Round,
-    fastest: Duration,
-    best_round: Option<(Duration, Instant)>,
     last_mean: Option<Duration>,
+    /// The size before this one, and how long answers took then.
+    before: Option<(usize, Duration)>,
+    held_until: Option<Instant>,
     timed_out_at: Option<Instant>,
 }
 
@@ -32,6 +33,7 @@ pub struct Window {
 struct Round {
     answers: u32,
     total: Duration,
+    fastest: Option<Duration>,
     slowest: Duration,
     was_full: bool,
     had_failure: bool,
@@ -43,9 +45,9 @@ impl Default for Window {
             size: FIRST,
             generation: 0,
             round: Round::default(),
-            fastest: Duration::MAX,
-            best_round: None,
             last_mean: None,
+            before: None,
+            held_until: None,
             timed_out_at: None,
         }
     }
@@ -69,28 +71,24 @@ impl Window {
 
     pub fn answered(&mut self, generation: u32, attempt: &Attempt, timeout: Duration, now: Instant) {
         let took = attempt.duration;
-        if attempt.failure.is_none() {
-            self.fastest = self.fastest.min(took);
-        }
         if attempt.timed_out() {
             (self.timed_out_at, self.last_mean) = (Some(now), Some(took));
         }
         if generation != self.generation {
             return;
         }
-        // Waiting behind other requests has used up half of the time that there was to spare.
-        let nears_timeout = took.saturating_sub(self.fastest) > timeout.saturating_sub(self.fastest) / 2;
         if attempt.shows_overload() {
-            return self.resize(self.size / 2);
-        } else if nears_timeout {
-            return self.resize(self.size * 3 / 4);
+            self.held_until = Some(now + HOLD);
+            return self.resize(self.size / 2, None);
         }
 
-        self.round.answers += 1;
-        self.round.total += took;
-        self.round.slowest = self.round.slowest.max(took);
-        self.round.had_failure |= attempt.failure.is_some();
-        if self.round.answers as usize >= self.size {
+        let round = &mut self.round;
+        round.answers += 1;
+        round.total += took;
+        round.fastest = Some(round.fastest.map_or(took, |fastest| fastest.min(took)));
+        round.slowest = round.slowest.max(took);
+        round.had_failure |= attempt.failure.is_some();
+        if round.answers as usize >= self.size {
             self.end_round(timeout, now);
         }
     }
@@ -99,24 +97,97 @@ impl Window {
         let round = std::mem::take(&mut self.round);
         let mean = round.total / round.answers;
         self.last_mean = Some(mean);
-        if round.had_failure {
+        if !round.was_full {
             return;
         }
-        let best =
-            self.best_round.filter(|(best, at)| *best <= mean && now - *at < BEST_ROUND_LIFE).unwrap_or((mean, now));
-        self.best_round = Some(best);
 
-        let is_cautious = self.timed_out_at.is_some_and(|at| now - at < CAUTION);
-        let nothing_queued = round.slowest <= self.fastest * 3 / 2 && (!is_cautious || round.slowest * 5 / 2 < timeout);
-        let is_keeping_up = (mean <= best.0 * 3 / 2 + NOISE || self.size < FIRST) && round.slowest * 6 < timeout;
-        if round.was_full && (nothing_queued || is_keeping_up) {
-            self.resize(self.size * 2);
+        let follows_size = |wide: Duration, narrow: Duration| wide > narrow * 7 / 5 + NOISE;
+        let is_queueing = match self.before {
+            Some((size, before)) if size < self.size => follows_size(mean, before),
+            Some((_, before)) => follows_size(before, mean),
+            // Of requests that start together, a queue answers the last much later than the first.
+            None => round.slowest > round.fastest.unwrap_or_default() * 3,
+        };
+        let has_grown = self.before.is_some_and(|(size, _)| size < self.size);
+        if is_queueing && self.size > 1 && (has_grown || round.slowest > timeout / 2) {
+            self.held_until = Some(now + HOLD);
+            return self.resize(self.size / 2, Some(mean));
+        }
+
+        let is_cautious = is_queueing || self.timed_out_at.is_some_and(|at| now - at < CAUTION);
+        let is_safe = !is_cautious || round.slowest * 10 / 3 < timeout;
+        if is_safe && !round.had_failure && self.size < WIDEST && self.held_until.is_none_or(|until| until <= now) {
+            self.resize(self.size * 2, Some(mean));
         }
     }
 
-    fn resize(&mut self, size: usize) {
+    fn resize(&mut self, size: usize, mean: Option<Duration>) {
+        self.before = mean.map(|mean| (self.size, mean));
         self.size = size.clamp(1, WIDEST);
         self.generation = self.generation.wrapping_add(1);
         self.round = Round::default();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cmp::Reverse;
+    use std::collections::BinaryHeap;
+    use std::time::SystemTime;
+
+    use rand::prelude::*;
+
+    use super::super::delivery::Failure;
+    use super::*;
+
+    const TIMEOUT: Duration = Duration::from_secs(5);
+
+    /// Keeps a receiver with that many workers busy for ten simulated minutes. Returns answers and timeouts.
+    fn simulate(workers: usize, mut service_ms: impl FnMut(usize) -> u64) -> (usize, usize) {
+        let (mut window, start) = (Window::default(), Instant::now());
+        let mut free_at: BinaryHeap<_> = std::iter::repeat_n(Reverse(start), workers).collect();
+        let (mut in_flight, mut now, mut sent, mut counts) = (BinaryHeap::new(), start, 0, (0, 0));
+        while now - start < Duration::from_secs(600) {
+            while in_flight.len() < window.size() {
+                let done = free_at.pop().unwrap().0.max(now) + Duration::from_millis(service_ms(sent));
+                sent += 1;
+                free_at.push(Reverse(done));
+                in_flight.push(Reverse((done.min(now + TIMEOUT), now, window.started(in_flight.len() + 1))));
+            }
+            let Reverse((ended, started, generation)) = in_flight.pop().unwrap();
+            now = ended;
+            let failure =
+                (now - started == TIMEOUT).then(|| Box::new(Failure { timed_out: true, ..Failure::default() }));
+            *(if failure.is_some() { &mut counts.1 } else { &mut counts.0 }) += 1;
+            let attempt =
+                Attempt { started_at: SystemTime::UNIX_EPOCH, duration: now - started, status: None, failure };
+            window.answered(generation, &attempt, TIMEOUT, now);
+        }
+        counts
+    }
+
+    #[test]
+    fn a_receiver_that_queues_is_kept_busy_and_never_times_out() {
+        let mut random = StdRng::seed_from_u64(1);
+        for (workers, millis) in [(1, 5), (1, 50), (1, 200), (1, 500), (4, 100), (4, 1000), (50, 300)] {
+            let (answers, timeouts) = simulate(workers, |_| random.random_range(millis * 8 / 10..=millis * 12 / 10));
+            assert_eq!(timeouts, 0, "{workers} workers of {millis} ms");
+            assert!(
+                answers > 600_000 * workers / millis as usize * 8 / 10,
+                "{answers} from {workers} workers of {millis} ms"
+            );
+        }
+    }
+
+    #[test]
+    fn a_parallel_receiver_gets_a_wide_window_however_slow_or_uneven() {
+        let mut random = StdRng::seed_from_u64(2);
+        for (least, most) in [(100, 100), (20, 600), (600, 1400), (3000, 3000)] {
+            // One quick answer at first, as a test event gives.
+            let (answers, timeouts) =
+                simulate(1000, |sent| if sent == 0 { 1 } else { random.random_range(least..=most) });
+            let mean_window = answers as u64 * (least + most) / 2 / 600_000;
+            assert!(timeouts == 0 && mean_window > 300, "a mean window of {mean_window} for {least} to {most} ms");
+        }
     }
 }

@@ -160,7 +160,7 @@ fn deliveries_are_paged_newest_first_and_can_be_replayed() {
         db.all::<String>("select id::text from firemoot.deliveries where attempts = 1 order by created_at desc")
     );
 
-    let dead = api.get(&format!("{path}?status=dead"));
+    let dead = api.get(&format!("{path}?status=dead&limit=&before="));
     assert_eq!(
         json!([dead.as_array().unwrap().len(), dead[0]["lastStatus"], dead[0]["eventType"]]),
         json!([1, 500, "test.event"])

@@ -227,7 +227,7 @@ fn editing_keeps_what_the_form_cannot_show() {
     );
     let (_dispatcher, admin) = start(&db);
     let client = Client::log_in(&admin);
-    let masked = db.text("select url from firemoot.endpoints");
+    let masked = db.text("select url || '/moved' from firemoot.endpoints");
     assert_eq!(
         client
             .post(&format!("/endpoints/{endpoint}/edit"), &format!("url={masked}&timeout=2+s&other_events=test.*,+b"))

@@ -43,16 +43,17 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     serde_path_to_error::deserialize(Value::Object(object)).map_err(|error| bad_request(error.to_string()))
 }
 
-/// A query string, whose error is a problem like any other.
+/// A query string, in which an empty value is one that is left out.
 struct Given<T>(T);
 
 impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Given<T> {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        Query::try_from_uri(&parts.uri)
-            .map(|query| Given(query.0))
-            .map_err(|rejection| bad_request(rejection.body_text()))
+        let given: Vec<&str> =
+            parts.uri.query().unwrap_or_default().split('&').filter(|pair| !pair.ends_with('=')).collect();
+        let uri = format!("/?{}", given.join("&")).parse().expect("parts of a valid query");
+        Query::try_from_uri(&uri).map(|query| Given(query.0)).map_err(|rejection| bad_request(rejection.body_text()))
     }
 }
 
