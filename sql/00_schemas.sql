@@ -10,11 +10,12 @@ begin
       hint = 'Webhook bodies are UTF-8. Restore the data into a database created with ENCODING ''UTF8''.';
   end if;
 
-  -- Roles belong to the cluster, so another database's extension may have made them.
+  -- Roles belong to the cluster, so another database's extension may have made them, or be making them now.
   foreach role_name in array '{firemoot_emitter,firemoot_viewer,firemoot_dispatcher,firemoot_admin}'::text[] loop
-    if to_regrole(role_name) is null then
+    begin
       execute format('create role %I nologin', role_name);
-    end if;
+    exception when duplicate_object or unique_violation then
+    end;
   end loop;
   foreach role_name in array '{firemoot_emitter,firemoot_viewer}'::text[] loop
     if not pg_has_role('firemoot_admin', role_name, 'member') then

@@ -139,7 +139,7 @@ create table firemoot_private.activity (
 ) with (fillfactor = 70);
 create index on firemoot_private.activity (bucket);
 
--- When each rate-limited endpoint may next be sent to, by any dispatcher.
+-- When each endpoint may next be sent to under its rate limit. Dispatchers take turns on the row's lock.
 create table firemoot_private.pace (
   endpoint_id uuid primary key,
   next_at timestamptz not null

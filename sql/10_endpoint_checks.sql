@@ -6,6 +6,14 @@ language c as 'MODULE_PATHNAME', 'checked_url_wrapper';
 create function firemoot_private.masked_url(url text) returns text
 language c immutable strict parallel safe as 'MODULE_PATHNAME', 'masked_url_wrapper';
 
+create function firemoot_private.unmasked_url(url text, stored text) returns text
+language c strict as 'MODULE_PATHNAME', 'unmasked_url_wrapper';
+
+-- Without months, which Postgres counts one way when it compares and another when it adds.
+create function firemoot_private.plain_interval(span interval) returns interval
+language sql immutable
+return justify_hours(make_interval(secs => extract(epoch from span)));
+
 create function firemoot_private.check_headers(headers text) returns void
 language c strict as 'MODULE_PATHNAME', 'check_headers_wrapper';
 
@@ -47,13 +55,14 @@ end $$;
 create function firemoot_private.checked_schedule(schedule interval[]) returns interval[]
 language plpgsql strict as $$
 begin
+  schedule := array(select firemoot_private.plain_interval(delay) from unnest(schedule) delay);
   if cardinality(schedule) > 100
      or exists (select from unnest(schedule) delay where (delay between '0' and '30 days') is not true) then
     perform firemoot_private.refuse(
       format('retry_schedule cannot be %s', firemoot_private.shown(schedule::text)),
       'List up to 100 delays, each from 0 to 30 days. An empty list means a single attempt.');
   end if;
-  return array(select unnest(schedule));
+  return schedule;
 end $$;
 
 -- The endpoint with its defaults filled in and its fields in their stored spelling.
@@ -66,7 +75,7 @@ begin
   e.enabled := coalesce(e.enabled, true);
   e.paused := coalesce(e.paused, false);
   e.internal := coalesce(e.internal, e.project = 'default');
-  e.timeout := coalesce(e.timeout, '5s');
+  e.timeout := firemoot_private.plain_interval(coalesce(e.timeout, '5s'));
   e.headers := nullif(nullif(e.headers, 'null'), '{}');
   e.format := lower(btrim(coalesce(e.format, 'stream')));
   e.revision := gen_random_uuid();

@@ -48,6 +48,7 @@ begin
     e := firemoot_private.checked_endpoint(e);
     insert into firemoot_private.endpoint select e.* on conflict do nothing;
     if found then
+      insert into firemoot_private.pace values (e.id, e.created_at);
       return next (e.id, firemoot_private.masked_url(e.url), e.secret, e.enabled, e.format);
       return;
     end if;
@@ -95,8 +96,7 @@ begin
   end loop;
 
   e := jsonb_populate_record(e, changes);
-  -- A form that sends back the URL it was shown must not overwrite the password with its mask.
-  e.url := coalesce(nullif(url, firemoot_private.masked_url(e.url)), e.url);
+  e.url := coalesce(firemoot_private.unmasked_url(url, e.url), e.url);
   e := firemoot_private.checked_endpoint(e);
 
   if exists (select from firemoot_private.endpoint x where (x.project, x.name) = (e.project, e.name) and x.id <> e.id) then
@@ -117,7 +117,8 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp set log_
 declare
   e firemoot_private.endpoint := firemoot_private.existing_endpoint(id, to_change => true);
 begin
-  if overlap not between '0' and '1 year' then
+  overlap := firemoot_private.plain_interval(overlap);
+  if overlap not between '0' and '366 days' then
     perform firemoot_private.refuse(format('overlap cannot be %s', overlap), 'Use 0 to 1 year.');
   elsif overlap > '0' and e.format <> 'standard' then
     perform firemoot_private.refuse(

@@ -15,7 +15,6 @@ declare
 begin
   allowed := wanted;
   start_in := 0;
-  insert into firemoot_private.pace values (endpoint, now()) on conflict do nothing;
   -- The row's lock makes dispatchers take turns. One that finds it taken comes back shortly.
   select next_at into next_free from firemoot_private.pace where endpoint_id = endpoint for update skip locked;
   if not found then

@@ -91,7 +91,7 @@ comment on function firemoot.requeue_all is
 create function firemoot.discard(id uuid) returns boolean
 language plpgsql security definer
 set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan set enable_seqscan = off
-set enable_bitmapscan = off set jit = off as $$
+set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off set jit = off as $$
 #variable_conflict use_column
 declare
   target constant uuid := id;

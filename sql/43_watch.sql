@@ -5,25 +5,25 @@
 create function firemoot_private.check_watch(relation regclass, trigger_name text) returns void
 language c strict as 'MODULE_PATHNAME', 'check_watch_wrapper';
 
+create function firemoot_private.watch_trigger_name(watch_name text) returns text
+language sql stable
+return format('firemoot_%s_%s', left(watch_name, 40), left(encode(sha256(convert_to(watch_name, 'UTF8')), 'hex'), 8));
+
 create function firemoot.unwatch(name text) returns boolean
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
-  watch firemoot_private.watch;
-  trigger_name text;
+  first_name constant text := firemoot_private.watch_trigger_name(btrim(name));
+  part record;
 begin
-  select * into watch from firemoot_private.watch w where w.name = btrim(unwatch.name);
-  if not found then
-    return false;
-  end if;
-  perform firemoot_private.check_owner(watch.relation);
-  for trigger_name in
-    select tgname from pg_trigger
-    where tgrelid = watch.relation
-      and tgname in (watch.trigger_name, watch.trigger_name || '_seal', watch.trigger_name || '_sql')
+  -- By their names, so that it also clears up a watch that has lost a part.
+  for part in
+    select tgrelid::regclass as relation, tgname from pg_trigger
+    where tgname in (first_name, first_name || '_seal', first_name || '_sql') and tgparentid = 0
   loop
-    execute format('drop trigger %I on %s', trigger_name, watch.relation);
+    perform firemoot_private.check_owner(part.relation);
+    execute format('drop trigger %I on %s', part.tgname, part.relation);
   end loop;
-  return true;
+  return found;
 end $$;
 comment on function firemoot.unwatch is 'Removes a watch. False if there is none of that name.';
 
@@ -96,7 +96,7 @@ begin
   has_definition := num_nonnulls(changed_list, condition, payload, project) > 0;
 
   perform firemoot.unwatch(watch_name);
-  trigger_name := format('firemoot_%s_%s', left(watch_name, 40), left(encode(sha256(watch_name::bytea), 'hex'), 8));
+  trigger_name := firemoot_private.watch_trigger_name(watch_name);
   execute format(
     'create trigger %I after truncate %s on %s for each statement execute function firemoot.watch_seal(%L)',
     trigger_name || '_seal', 'or update of ' || listed, target,

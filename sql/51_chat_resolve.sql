@@ -20,7 +20,9 @@ begin
   template := case
     when kind in ('key', 'number') and type_name in ('smallint', 'integer', 'bigint') then '%s'
     when kind = 'key' and type_name = 'uuid' then '%s'
-    when kind in ('key', 'text') then case when type_name in ('text', 'character varying') then '%s' else '(%s)::text' end
+    when kind in ('key', 'text') and type_name in ('text', 'character varying') then '%s'
+    -- A type such as citext has its own idea of which keys are equal.
+    when kind = 'text' or (kind = 'key' and type_name in ('character', 'numeric', 'name')) then '(%s)::text'
     when kind = 'number' and type_name = 'numeric' then '(%s)::bigint'
     when kind = 'json' then case when type_name in ('json', 'jsonb') then '%s' else 'to_json(%s)' end
     when kind = 'time' and type_name like 'timestamp%' then '%s'
@@ -35,7 +37,8 @@ begin
     return (field, null::text, null::text, 'it reads a system column'::text);
   elsif template is null then
     return (field, null::text, null::text, format('it is of type %s, and must be %s', type_name,
-      case kind when 'time' then 'a timestamp' when 'number' then 'an integer' else 'a boolean' end));
+      case kind when 'time' then 'a timestamp' when 'number' then 'an integer'
+                when 'key' then 'an integer, a uuid or text, as lower(x::text) is' else 'a boolean' end));
   end if;
   return (field, format(template, bound.sql),
           case when kind <> 'key' then null when type_name = 'uuid' then 'uuid'

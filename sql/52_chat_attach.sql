@@ -1,9 +1,8 @@
 -- These run with the caller's rights.
 
--- Creates an entity's view and hands it to a superuser,
--- so that a table's former owner cannot change what its next owner runs.
-create function firemoot_private.create_chat_view(mapping text, entity text, query text) returns void
-language c strict as 'MODULE_PATHNAME', 'create_chat_view_wrapper';
+-- Hands an entity's view to a superuser, so that a table's former owner cannot change what its next owner runs.
+create function firemoot_private.adopt_chat_view(view regclass) returns void
+language c strict as 'MODULE_PATHNAME', 'adopt_chat_view_wrapper';
 
 create function firemoot_private.drop_chat_views(mapping text) returns void
 language c strict as 'MODULE_PATHNAME', 'drop_chat_views_wrapper';
@@ -46,15 +45,17 @@ language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   home constant regnamespace := firemoot_private.find_schema(schema);
   old_mapping text;
-  wire firemoot_private.chat_wire;
+  wire record;
 begin
   for old_mapping in select firemoot_private.mappings_in(home) loop
     -- Triggers go first: dropping one waits for the transactions that are about to use the views.
     for wire in
-      select w.* from firemoot_private.chat_wire w join pg_class on oid = relation
+      select w.*, relnamespace::regnamespace as schema_name from firemoot_private.chat_wire w join pg_class on oid = relation
       where mapping = old_mapping and pg_has_role(relowner, 'usage')
       order by entity <> 'messages', entity
     loop
+      -- Or this transaction's earlier writes would emit nothing.
+      execute format('set constraints %s.%I immediate', wire.schema_name, wire.trigger_name);
       execute format('drop trigger %I on %s', wire.trigger_name, wire.relation);
     end loop;
     perform firemoot_private.drop_chat_views(old_mapping);
@@ -77,13 +78,16 @@ return coalesce(
 
 create function firemoot_private.wire_entity(mapping text, e firemoot_private.resolved_entity) returns void
 language plpgsql as $$
+declare
+  view_name constant text := format('firemoot_chat.%I', mapping || '_' || e.entity);
 begin
   -- A user who fails `where` gets no reminder and a missing one does, so users keep both kinds apart.
-  perform firemoot_private.create_chat_view(mapping, e.entity, format(
-    case when e.entity = 'users' then 'select %1$s, (%3$s) is true as visible from %2$s'
-         else 'select %1$s from %2$s where %3$s' end,
-    (select string_agg(format('%s as %I', sql, field), ', ') from unnest(e.fields)),
-    e.relation, coalesce(e.condition, 'true')));
+  execute format(
+    'create view %s with (security_invoker) as select %s' || case when e.entity = 'users'
+      then ', (%4$s) is true as visible from %3$s' else ' from %3$s where %4$s' end,
+    view_name, (select string_agg(format('%s as %I', sql, field), ', ') from unnest(e.fields)),
+    e.relation, coalesce(e.condition, 'true'));
+  perform firemoot_private.adopt_chat_view(view_name::regclass);
 
   if e.entity <> 'users' and (select relkind from pg_class where oid = e.relation) in ('r', 'p') then
     -- WHEN is evaluated at the write and the function at commit, so a mute covers the writes made under it.
@@ -123,6 +127,17 @@ begin
   ) events where reason is not null;
   if lacking is not null then
     raise notice 'this mapping cannot give: %', lacking;
+  end if;
+
+  if exists (
+    select from firemoot_private.chat_source s
+    where mapping = name and entity = 'channels' and (select relkind from pg_class where oid = relation) in ('r', 'p')
+      and exists (select from pg_attribute where attrelid = view and attname = 'project')
+      and not exists (select from pg_index where indrelid = relation and indisunique and indnkeyatts = 1
+                      and pg_get_indexdef(indexrelid, 1, false) = firemoot_private.view_expression(view, 1))
+  ) then
+    raise warning 'channels.key has no unique index, and a write fails if two channels have its key'
+      using hint = 'If keys repeat across projects, map expressions such as project || '':'' || id.';
   end if;
 
   for missing in select * from firemoot_private.chat_missing_index where mapping = name order by statement loop

@@ -72,6 +72,20 @@ begin atomic
       where tgenabled in ('D', 'R')
         and (tgfoid = 'firemoot.chat_trigger'::regproc or (tgfoid = 'firemoot.watch_trigger'::regproc and tgqual is null)))),
 
+    ('broken wiring', 'Every watch and chat mapping is whole.',
+     (select 'Writes to ' || string_agg(distinct relation::text, ', ') || ' may fail, since a trigger or a view is gone '
+             'or chat''s tables have several owners. Call firemoot.watch or firemoot.attach_chat again.'
+      from (select tgrelid::regclass from pg_trigger t
+            where tgfoid = 'firemoot.watch_trigger'::regproc and tgparentid = 0 and tgqual is null
+              and not exists (select from firemoot_private.watch where (relation, trigger_name) = (t.tgrelid, t.tgname)
+                              and (not (options -> 'definition')::boolean or exists (
+                                select from pg_trigger where (tgrelid, tgname) = (t.tgrelid, t.tgname || '_sql'))))
+            union all
+            select relation from firemoot_private.chat_wire w
+            where (select array_agg(s.entity) @> array[w.entity, 'channels', 'messages'] and count(distinct relowner) = 1
+                   from firemoot_private.chat_source s join pg_class on oid = s.relation
+                   where s.mapping = w.mapping) is not true) broken (relation))),
+
     ('missing indexes', 'Every chat look-up has an index.',
      (select 'Some chat look-ups scan their table. Run: ' || string_agg(statement, ' ' order by statement)
       from firemoot_private.chat_missing_index))

@@ -64,10 +64,10 @@ grant execute on function
   firemoot_private.check_owner, firemoot_private.bind,
   firemoot_private.default_watch_name, firemoot_private.column_list, firemoot_private.operation_list,
   firemoot_private.bound_argument, firemoot_private.check_watchable, firemoot_private.create_watch,
-  firemoot_private.check_watch, firemoot_private.backfill_watch, firemoot_private.run_backfill,
+  firemoot_private.watch_trigger_name, firemoot_private.check_watch, firemoot_private.backfill_watch, firemoot_private.run_backfill,
   firemoot_private.view_expression, firemoot_private.resolve_field, firemoot_private.find_table,
   firemoot_private.table_problem, firemoot_private.resolve_entity, firemoot_private.mapping_problems,
-  firemoot_private.create_chat_view, firemoot_private.drop_chat_views, firemoot_private.check_chat,
+  firemoot_private.adopt_chat_view, firemoot_private.drop_chat_views, firemoot_private.check_chat,
   firemoot_private.find_schema, firemoot_private.mappings_in, firemoot_private.mapping_name,
   firemoot_private.wire_entity, firemoot_private.report_mapping, firemoot_private.create_mapping
 to firemoot_admin;

@@ -71,6 +71,23 @@ fn masked_url(url: &str) -> String {
     parsed.into()
 }
 
+/// A URL that was edited from its masked form keeps the stored credentials, but never takes them to another server.
+#[pg_extern]
+fn unmasked_url(url: &str, stored: &str) -> String {
+    let (Ok(mut edited), Ok(stored)) = (Url::parse(url), Url::parse(stored)) else { return url.into() };
+    if edited.password().unwrap_or(edited.username()) != MASK {
+        return url.into();
+    }
+    if edited.origin() != stored.origin() || ![MASK, stored.username()].contains(&edited.username()) {
+        refuse(
+            format!("url {} has {MASK} for its credentials", shown(url)),
+            "Write them out, since the server or the user differs.",
+        );
+    }
+    _ = edited.set_username(stored.username()).and(edited.set_password(stored.password()));
+    edited.into()
+}
+
 #[pg_extern]
 fn check_headers(headers: &str) {
     let usage = r#"Pass an object of strings, such as {"Authorization": "Bearer ..."}."#;

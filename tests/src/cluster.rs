@@ -142,9 +142,6 @@ impl Cluster {
     /// A new database with the extension.
     pub fn database(&self) -> Database<'_> {
         let database = self.bare_database("");
-        // Two first installs at once would race to create the roles.
-        static INSTALLING: Mutex<()> = Mutex::new(());
-        let _one_at_a_time = INSTALLING.lock();
         database.run("create extension firemoot");
         database
     }

@@ -143,3 +143,16 @@ fn everything_public_has_a_comment() {
                     and (proconfig @> '{\"search_path=pg_catalog, pg_temp\"}') is not true";
     assert_eq!(db.count(unpinned), 0);
 }
+
+#[test]
+fn the_trigger_privilege_cannot_replace_a_watchs_expressions() {
+    let db = Database::create();
+    let app = db.role("app", "");
+    db.run(&format!(
+        "create table t (id int); select firemoot.watch('t', condition => 'new.id > 0'); grant all on t to {app}"
+    ));
+    let definition = db.text("select pg_get_triggerdef(oid) from pg_trigger where tgname like '%sql'");
+    let app = db.session_as(&app);
+    assert_mentions(&app.error(&definition.replace("CREATE", "CREATE OR REPLACE")), &["42501", "owner"]);
+    app.run("create trigger own before update on t for each row execute function suppress_redundant_updates_trigger()");
+}

@@ -113,3 +113,20 @@ fn a_rate_limit_holds_across_dispatchers() {
     assert!(times.iter().all(|start| in_second_from(*start) <= 60));
     assert_eq!((times.len(), db.count("firemoot.attempts")), (200, 200));
 }
+
+#[test]
+fn claims_for_limited_endpoints_never_wait_for_each_other() {
+    let db = Database::create();
+    let endpoints = [(); 2].map(|()| db.endpoint_at("http://127.0.0.1:1/", "rate_limit => 100"));
+    db.emit(5);
+    let claim = |endpoint| {
+        format!(
+            "select count(id) from firemoot.dispatch_claim(array[gen_random_uuid()], '{{{endpoint}}}', '{{null}}', '{{1}}', '{{999}}', '{{-infinity}}', 999)"
+        )
+    };
+    let sessions = [db.session(), db.session()];
+    sessions.iter().for_each(|session| session.run("begin; set lock_timeout = '20s'"));
+    let claimed = [(0, 0), (1, 1), (0, 1), (1, 0)]
+        .map(|(session, endpoint)| sessions[session].one::<i64>(&claim(endpoints[endpoint])));
+    assert_eq!(claimed, [1, 1, 0, 0]);
+}

@@ -3,15 +3,15 @@
 
 use pgrx::pg_sys::Oid;
 use pgrx::prelude::*;
-use pgrx::spi::quote_qualified_identifier;
 
 use super::mapping::{Entity, Mapping, sources};
+use crate::pg::arg::Arg;
 use crate::pg::deparse::SimpleView;
-use crate::pg::error::{refuse, shown};
+use crate::pg::error::refuse;
 use crate::pg::relation::Relation;
 use crate::pg::sandbox::as_superuser;
 use crate::pg::spi::execute;
-use crate::wiring::require_owner;
+use crate::wiring::{read_catalog, require_owner};
 
 fn owned_sources(mapping: &str) -> Vec<(Entity, Oid, Oid)> {
     let sources = sources(mapping);
@@ -19,20 +19,29 @@ fn owned_sources(mapping: &str) -> Vec<(Entity, Oid, Oid)> {
     sources
 }
 
-/// The view runs with its reader's rights, so a superuser's ownership lends it nothing.
+/// Hands a view in `firemoot_chat` to a superuser. It runs with its reader's rights, so that lends it nothing.
 #[pg_extern]
-fn create_chat_view(mapping: &str, entity: &str, query: &str) {
-    let name = format!("{mapping}_{entity}");
+fn adopt_chat_view(view: Oid) {
+    let (name, sql_name, table) = {
+        let opened = Relation::open(view);
+        (opened.name(), opened.sql_name(), SimpleView::new(&opened).map(|view| view.table))
+    };
+    // Any other rule of a view would run with its owner's rights.
+    let is_plain = "select from pg_class where oid = $1::oid and relnamespace = 'firemoot_chat'::regnamespace
+                    and (select count(*) from pg_rewrite where ev_class = pg_class.oid) = 1";
+    let is_plain = !read_catalog(is_plain, &[Arg::Int8(view.to_u32().into())], |_| ()).is_empty();
+    let (Some((mapping, _)), Some(table), true) = (name.rsplit_once('_'), table, is_plain) else {
+        refuse(
+            format!("{sql_name} cannot be a mapping's view"),
+            "Only firemoot.attach_chat creates views in firemoot_chat.",
+        )
+    };
+    require_owner(&Relation::open(table));
     owned_sources(mapping);
-    let sql_name = quote_qualified_identifier("firemoot_chat", &name);
-    execute(&format!("create view {sql_name} with (security_invoker) as {query}"));
     as_superuser(|| {
-        execute(&format!("alter view {sql_name} owner to current_user"));
+        execute(&format!("alter view {sql_name} set (security_invoker), owner to current_user"));
         execute(&format!("grant select on {sql_name} to public"));
     });
-    if !owned_sources(mapping).iter().any(|(created, ..)| created.name() == entity) {
-        refuse(format!("{} cannot be a mapping's view", shown(&name)), "Call firemoot.attach_chat.");
-    }
 }
 
 #[pg_extern]

@@ -1,10 +1,13 @@
 //! The queries on a mapping's views. All of them run inside `Mapping::as_owner`.
 
+use pgrx::PgSqlErrorCode;
+
 use super::event::{FullChannel, FullMessage, Unread};
 use super::mapping::Entity::{Channels, Flags, Members, Messages, Reactions, Users};
 use super::mapping::Mapping;
 use super::model::{Channel, Key, Member, Message, Profile, Reaction, Reader, Record, User};
 use crate::pg::arg::Arg;
+use crate::pg::error::{raise, shown};
 use crate::pg::row::{Composite, Row};
 
 fn record<T: Record>(row: &Row<'_>) -> Option<T> {
@@ -23,7 +26,14 @@ impl Mapping {
 
     fn by_key<T: Record>(&self, name: &'static str, field: &str, key: &Key) -> Option<T> {
         let sql = || format!("select {} from {} t where t.{field} = $1", self.fields::<T>("t"), self.source(T::ENTITY));
-        self.statement(name, sql).read(&[key.arg()], record).into_iter().flatten().next()
+        let mut found = self.statement(name, sql).read(&[key.arg()], record);
+        // Picking one could send a tenant's event to another.
+        if found.len() > 1 {
+            let message =
+                format!("{} rows of {} have {field} {}", found.len(), T::ENTITY.name(), shown(&key.to_string()));
+            raise(PgSqlErrorCode::ERRCODE_CARDINALITY_VIOLATION, message, "Map a key that is unique across projects.");
+        }
+        found.pop()?
     }
 
     pub fn channel(&self, key: &Key) -> Option<Channel> {

@@ -11,7 +11,6 @@ use super::source::Source;
 use crate::pg::arg::Arg;
 use crate::pg::cache::{Cache, Origin};
 use crate::pg::error::{naming, raise};
-use crate::pg::relation::Relation;
 use crate::pg::row::Row;
 use crate::pg::sandbox::{as_role, prefer_indexes};
 use crate::pg::spi::Statement;
@@ -86,12 +85,9 @@ impl Mapping {
     fn load(name: &str) -> Option<Self> {
         let sources = sources(name).into_iter().map(|(entity, table, view)| (entity, Source::load(table, view)));
         let sources: HashMap<_, _> = sources.collect();
-        let owners: Vec<Oid> = sources.values().map(|source| Relation::open(source.table).owner()).collect();
+        let owners: Vec<Oid> = sources.values().map(|source| source.owner).collect();
         sources.get(&Entity::Channels)?;
-        let subject = format!(
-            "firemoot chat in schema \"{}\"",
-            Relation::open(sources.get(&Entity::Messages)?.table).schema_name()
-        );
+        let subject = format!("firemoot chat in schema \"{}\"", sources.get(&Entity::Messages)?.schema_name);
         // Otherwise one owner's code would run with another's rights.
         if owners.iter().any(|owner| *owner != owners[0]) {
             let message = format!("{subject}: the tables no longer have one owner");

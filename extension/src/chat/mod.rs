@@ -54,10 +54,11 @@ thread_local!(static BY_TRIGGER: Cache<Oid, Wire> = Cache::new(Origin::Wiring));
 #[pg_extern]
 fn chat_trigger(call: pg_sys::FunctionCallInfo) {
     let firing = Firing::new(&call);
-    let wire = BY_TRIGGER.with(|cache| cache.get(&firing.trigger_oid(), || Wire::load(&firing)));
-    if !wire.entity.events(firing.operation()).any(routes::anyone_wants) {
+    let entity = firing.definition().arguments.last().and_then(|entity| Entity::named(entity));
+    if entity.is_some_and(|entity| !entity.events(firing.operation()).any(routes::anyone_wants)) {
         return;
     }
+    let wire = BY_TRIGGER.with(|cache| cache.get(&firing.trigger_oid(), || Wire::load(&firing)));
     let (old, new) = wire.layout.rows(&firing);
     let table = Relation::open(wire.table);
     let (old, new) = (old.map(|row| table.composite(&row)), new.map(|row| table.composite(&row)));

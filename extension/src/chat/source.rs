@@ -18,6 +18,8 @@ use crate::wiring::read_catalog;
 
 pub struct Source {
     pub table: Oid,
+    pub owner: Oid,
+    pub schema_name: String,
     pub fields: Vec<String>,
     view: Oid,
     sql_name: String,
@@ -34,9 +36,24 @@ impl Source {
                    where classid = 'pg_rewrite'::regclass and refclassid = 'pg_class'::regclass and ev_class = $1::oid";
         let mut other_tables = read_catalog(sql, &[Arg::Int8(view.to_u32().into())], |row| row.at(0).oid());
         other_tables.retain(|other| ![table, view].contains(other));
+        // Read without a lock, so that a write waits only for the tables that its event needs.
+        let sql = "select relowner, nspname::text from pg_class join pg_namespace n on n.oid = relnamespace where pg_class.oid = $1::oid";
+        let found = read_catalog(sql, &[Arg::Int8(table.to_u32().into())], |row| {
+            (row.at(0).oid(), row.at(1).text().to_owned())
+        });
         let opened = Relation::open(view);
+        let (owner, schema_name) = found.into_iter().next().expect("the view holds on to its table");
         let fields = opened.columns().into_iter().map(|column| column.name).collect();
-        Source { table, fields, view, sql_name: opened.sql_name(), other_tables, over_row: RefCell::default() }
+        Source {
+            table,
+            owner,
+            schema_name,
+            fields,
+            view,
+            sql_name: opened.sql_name(),
+            other_tables,
+            over_row: RefCell::default(),
+        }
     }
 
     /// The view's query, with `rows` in its table's place.

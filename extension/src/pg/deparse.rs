@@ -1,6 +1,6 @@
 //! Between users' SQL text and Postgres's trees. Nothing here runs an expression.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 use std::ptr::{null, null_mut};
 
 use pgrx::pg_sys::{self, Node, Oid, Query};
@@ -67,6 +67,37 @@ unsafe fn deparse(query: &Query, expression: *mut Node, qualified: bool) -> Stri
     }
 }
 
+/// SQL has no way to give a schema for the `=` that these three forms imply.
+fn has_unprintable_operator(expression: *mut Node) -> bool {
+    #[pgrx::pg_guard]
+    unsafe extern "C-unwind" fn walk(node: *mut Node, unused: *mut c_void) -> bool {
+        use pg_sys::NodeTag::*;
+        // SAFETY: each node's tag is checked before it is read as that. All three operator nodes are OpExpr.
+        unsafe {
+            let is_foreign = |call: *mut Node| {
+                matches!((*call).type_, T_OpExpr | T_DistinctExpr | T_NullIfExpr)
+                    && (*call.cast::<pg_sys::OpExpr>()).opno.to_u32() >= pg_sys::FirstNormalObjectId
+            };
+            let tests = |case: &pg_sys::CaseExpr| {
+                cells(case.args).iter().map(|cell| (*cell.ptr_value.cast::<pg_sys::CaseWhen>()).expr.cast())
+            };
+            match node.as_ref().map(|node| node.type_) {
+                None => false,
+                Some(T_Query) => pg_sys::query_tree_walker(node.cast(), Some(walk), unused, 0),
+                Some(T_DistinctExpr | T_NullIfExpr) if is_foreign(node) => true,
+                Some(T_CaseExpr)
+                    if !(*node.cast::<pg_sys::CaseExpr>()).arg.is_null() && tests(&*node.cast()).any(is_foreign) =>
+                {
+                    true
+                }
+                Some(_) => pg_sys::expression_tree_walker(node, Some(walk), unused),
+            }
+        }
+    }
+    // SAFETY: it is an expression.
+    unsafe { walk(expression, null_mut()) }
+}
+
 /// Resolves names under `search_path`, and prints them as the current path needs them.
 pub fn bind(from_clause: &str, expression: &str, search_path: &str) -> Bound {
     let query = with_search_path(search_path, || analyze(&format!("select ({expression}\n) from {from_clause}")));
@@ -80,6 +111,11 @@ pub fn bind(from_clause: &str, expression: &str, search_path: &str) -> Bound {
         not_allowed("it calls an aggregate, window or set-returning function");
     }
     let expression = target.expr.cast::<Node>();
+    if has_unprintable_operator(expression) {
+        not_allowed(
+            "IS DISTINCT FROM, NULLIF and CASE x WHEN would lose an extension type's own =, in a dump too; use = or <>, or cast to text",
+        );
+    }
     // SAFETY: the expression is the query's own. `pull_varattnos` offsets columns so that system ones come first.
     unsafe {
         let mut columns = null_mut();

@@ -15,7 +15,10 @@ const BOOTSTRAP_SUPERUSER: Oid = Oid::from_u32(10);
 /// Values are rendered as a default session in UTC would, whatever the caller has set.
 pub fn as_role<R>(role: Oid, body: impl FnOnce() -> R) -> R {
     let (mut caller, mut context) = (Oid::INVALID, 0);
-    let restricted = (pg_sys::SECURITY_LOCAL_USERID_CHANGE | pg_sys::SECURITY_RESTRICTED_OPERATION) as i32;
+    // As for foreign keys, forced row security does not hide an owner's rows: events would go missing.
+    let restricted = (pg_sys::SECURITY_LOCAL_USERID_CHANGE
+        | pg_sys::SECURITY_RESTRICTED_OPERATION
+        | pg_sys::SECURITY_NOFORCE_RLS) as i32;
     // SAFETY: the same steps as VACUUM's around a table's own code. An abort undoes them too.
     unsafe {
         pg_sys::GetUserIdAndSecContext(&mut caller, &mut context);

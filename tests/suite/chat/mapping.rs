@@ -201,3 +201,64 @@ fn a_partitioned_messages_table_works_whatever_its_partitions_column_order() {
     let event = db.take().remove(0);
     assert_eq!((&event["message"]["text"], event.get("members")), (&json!("hi"), None));
 }
+
+#[test]
+fn a_dump_without_owners_or_rights_works_whoever_restores_it() {
+    let db = Database::create();
+    let admin = db.role("admin", "firemoot_admin");
+    db.run("select firemoot.create_chat_tables('chat')");
+    let dump = db.dump(&["--schema-only", "--no-owner", "--no-acl", "--no-comments"]);
+    let copy = Database::create();
+    copy.sink("");
+    copy.psql(&format!("grant create on database {} to {admin}; set role {admin};\n{dump}", copy.name));
+    copy.session_as(&admin).run(&format!("insert into chat.channels (cid, id) values ('messaging:a', 'a'); {POST}"));
+    assert_eq!(copy.take_types(), ["message.new"]);
+}
+
+#[test]
+fn later_ddl_loses_no_event_and_breaks_no_write() {
+    let db = chat();
+    db.run(&format!("{POST}; select firemoot.attach_chat('chat')"));
+    assert_eq!(db.take_types(), ["message.new"]);
+    for drop in ["alter table users drop image cascade", "alter table channels drop archived cascade"] {
+        assert_mentions(&db.error(drop), &["2BP01", "attach_chat"]);
+    }
+
+    let owner = db.role("owner", "");
+    db.run("drop table reactions, message_flags cascade; grant usage on schema chat to public");
+    for table in ["users", "channels", "channel_members", "messages"] {
+        db.run(&format!("alter table {table} owner to {owner}, enable row level security, force row level security"));
+    }
+    db.run("delete from messages");
+    assert_eq!(db.take_types(), ["message.deleted"]);
+
+    db.run("drop table channels cascade");
+    assert_mentions(&db.notices(), &["lost its channels"]);
+    db.run(POST);
+    assert!(db.holds("select ok from firemoot.health where \"check\" = 'broken wiring'") && db.take().is_empty());
+}
+
+#[test]
+fn a_key_that_two_projects_share_fails_the_write_and_leaks_nothing() {
+    let db = Database::create();
+    db.sink("project => 'a'");
+    db.run(
+        r#"create table channels (project text, id int, primary key (project, id)); insert into channels values ('a', 1), ('b', 1);
+           create table messages (project text, id int, cid int, created_at timestamptz);
+           select firemoot.attach_chat('public', '{"users": null, "members": null}')"#,
+    );
+    assert_mentions(&db.notices(), &["no unique index"]);
+    assert_mentions(&db.error("insert into messages values ('b', 1, 1)"), &["2 rows of channels have key \"1\""]);
+}
+
+#[test]
+fn a_write_waits_only_for_the_tables_that_its_event_needs() {
+    let db = chat();
+    let migration = db.session();
+    migration.run("begin; lock chat.message_flags");
+    db.session().run(&format!("set lock_timeout = '20s'; {POST}"));
+    migration.run("lock chat.users, chat.reactions");
+    db.run("select firemoot.update_endpoint(id, events => '{other}') from firemoot.endpoints");
+    db.session().run(&format!("set lock_timeout = '20s'; {}", POST.replace("'m'", "'n'")));
+    assert_eq!(db.take_types(), ["message.new"]);
+}

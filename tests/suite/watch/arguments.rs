@@ -10,7 +10,7 @@ fn each_mistake_is_named() {
     let db = orders("");
     let owner = db.role("owner", "");
     db.run(&format!(
-        "create view a_view as select 1; create table other (id int); create temp table scratch (id int); alter table orders owner to {owner};
+        "create extension citext; create view a_view as select 1; create table other (id int); create temp table scratch (id int); alter table orders owner to {owner};
          create function hidden(int) returns boolean language plpgsql as 'begin return true; end'; revoke all on function hidden from public"
     ));
     let mistakes = [
@@ -46,6 +46,7 @@ fn each_mistake_is_named() {
         ("'orders', condition => 'true); drop table other; select (true'", "more than one statement"),
         ("'orders', payload => 'generate_series(1, new.id)'", "set-returning"),
         ("'orders', payload => 'no_such(new)'", "no_such"),
+        ("'orders', condition => 'new.card::citext is distinct from old.card::citext'", "cast to text"),
         ("'orders', project => 'acme'", "its own quotes"),
         ("'orders', project => 'old.tenant'", "project"),
     ];

@@ -98,3 +98,23 @@ fn the_extension_can_be_dropped_and_created_under_an_open_session() {
     db.sink("");
     assert_eq!(types_of(&writer, "insert into orders values (3)"), ["orders.created"]);
 }
+
+#[test]
+fn cascade_cannot_take_part_of_a_watch_away_and_a_broken_one_is_reported() {
+    let db = orders("exclude => '{card}', changed => '{status}'");
+    for column in ["card", "status"] {
+        assert_mentions(
+            &db.error(&format!("alter table orders drop {column} cascade")),
+            &["2BP01", "firemoot.unwatch"],
+        );
+    }
+    assert_eq!(types_of(&db, "insert into orders values (1)"), ["orders.created"]);
+
+    db.run(&db.text("select format('drop trigger %I on orders', tgname) from pg_trigger where tgname like '%seal'"));
+    assert_mentions(&db.error("delete from orders"), &["firemoot.watch again"]);
+    assert_mentions(
+        &db.text("select detail from firemoot.health where \"check\" = 'broken wiring'"),
+        &["public.orders"],
+    );
+    assert_eq!(types_of(&db, "select firemoot.unwatch('orders'); delete from orders"), [""; 0]);
+}
