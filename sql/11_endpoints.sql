@@ -22,13 +22,12 @@ begin atomic
   where id = e.id;
 end;
 
--- SETOF, so that `select (create_endpoint(...)).*` makes one endpoint and not one for each column.
 create function firemoot.create_endpoint(
   url text, secret text = null, format text = 'stream', events text[] = null,
   project text = 'default', description text = null, enabled boolean = true,
   headers jsonb = null, timeout interval = '5s', retry_schedule interval[] = null,
   max_in_flight int = null, rate_limit int = null, name text = null, internal boolean = null
-) returns setof firemoot.created_endpoint rows 1
+) returns firemoot.created_endpoint
 language plpgsql security definer set search_path = pg_catalog, pg_temp set log_min_error_statement = panic as $$
 declare
   e firemoot_private.endpoint;
@@ -49,8 +48,7 @@ begin
     insert into firemoot_private.endpoint select e.* on conflict do nothing;
     if found then
       insert into firemoot_private.pace values (e.id, e.created_at);
-      return next (e.id, firemoot_private.masked_url(e.url), e.secret, e.enabled, e.format);
-      return;
+      return (e.id, firemoot_private.masked_url(e.url), e.secret, e.enabled, e.format);
     end if;
   end loop;
 
@@ -62,7 +60,7 @@ begin
   e.previous_secret := existing.previous_secret; e.previous_secret_until := existing.previous_secret_until;
   e := firemoot_private.checked_endpoint(e);
   perform firemoot_private.store_endpoint(e);
-  return next (e.id, firemoot_private.masked_url(e.url), null::text, e.enabled, e.format);
+  return (e.id, firemoot_private.masked_url(e.url), null::text, e.enabled, e.format);
 end $$;
 comment on function firemoot.create_endpoint is
   'Registers a URL and returns its secret, once. With a name that its project has, updates that endpoint instead.';

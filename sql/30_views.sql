@@ -29,6 +29,27 @@ left join firemoot_private.body b on b.id = firemoot_private.body_of(d.id);
 comment on view firemoot.deliveries is
   'One row for each event and endpoint. Ids sort by creation, so ORDER BY id DESC is newest first, and quick.';
 
+-- An index on event_id would cost every writer. The ids of an event's deliveries start with its time instead.
+create function firemoot.deliveries_of(event_id text) returns setof firemoot.deliveries
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+declare
+  wanted constant text := lower(btrim(event_id));
+  event constant uuid := substring(wanted from '^evt_([0-9a-f]{32})$');
+  queued_at timestamptz := (select created_at from firemoot_private.idempotency_key k where k.event_id = event);
+begin
+  if queued_at is null and firemoot_private.body_of(event) = event then
+    queued_at := firemoot_private.time_of(event);
+  end if;
+  if queued_at is not null then
+    return query select * from firemoot.deliveries d
+    where d.id >= firemoot_private.first_id_at(queued_at) and d.id < firemoot_private.first_id_at(queued_at + '1 us')
+      and d.event_id = wanted;
+  elsif event is not null and firemoot_private.setting_interval('keep_idempotency_keys') is not null then
+    return query select * from firemoot.deliveries d where d.event_id = wanted;
+  end if;
+end $$;
+comment on function firemoot.deliveries_of is 'The deliveries of the event whose id emit returned, found without a scan.';
+
 create view firemoot.dead_letters as
 select * from firemoot.deliveries where status = 'dead';
 comment on view firemoot.dead_letters is 'Deliveries that will not be tried again until they are requeued.';

@@ -106,7 +106,13 @@ begin
   if not found then
     return false;
   end if;
-  perform firemoot_private.release(array[target]);
+  -- Most bodies have one holder, and starting release's MERGE would double the cost of this call.
+  delete from firemoot_private.body where id = firemoot_private.body_of(target) and holders = 1;
+  if found then
+    delete from firemoot_private.attempt where delivery_id = target;
+  else
+    perform firemoot_private.release(array[target]);
+  end if;
   return true;
 end $$;
 comment on function firemoot.discard is

@@ -84,7 +84,7 @@ begin
   -- A user who fails `where` gets no reminder and a missing one does, so users keep both kinds apart.
   execute format(
     'create view %s with (security_invoker) as select %s' || case when e.entity = 'users'
-      then ', (%4$s) is true as visible from %3$s' else ' from %3$s where %4$s' end,
+      then ', (%4$s) is true as visible from %3$s' when e.condition is null then ' from %3$s' else ' from %3$s where %4$s' end,
     view_name, (select string_agg(format('%s as %I', sql, field), ', ') from unnest(e.fields)),
     e.relation, coalesce(e.condition, 'true'));
   perform firemoot_private.adopt_chat_view(view_name::regclass);

@@ -37,6 +37,7 @@ grant execute on function
 to firemoot_emitter;
 
 grant select on all tables in schema firemoot to firemoot_viewer;
+grant execute on function firemoot.deliveries_of to firemoot_viewer;
 
 grant execute on function
   firemoot.dispatch_protocol, firemoot.dispatch_join, firemoot.dispatch_wait, firemoot.dispatch_poll,

@@ -14,6 +14,7 @@ use crate::pg::sandbox::as_superuser;
 use crate::pg::spi::Statement;
 use crate::pg::transaction::require_writable;
 use crate::routes::{self, Target};
+use crate::time::Time;
 
 pub fn checked_type<'a>(argument: &str, kind: Option<&'a str>) -> &'a str {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._:-".contains(&byte);
@@ -53,7 +54,7 @@ fn emit_data<'a>(
     }
 
     let audience = routes::audience(project, kind);
-    if !audience.is_empty() && keyed_id.is_none_or(|id| is_first_use(&id)) {
+    if !audience.is_empty() && keyed_id.is_none_or(|id| is_first_use(&id, event.at)) {
         let json = data().unwrap_or("null");
         check_size(json);
         enqueue(&event, &Payload::data(json), &audience);
@@ -62,9 +63,9 @@ fn emit_data<'a>(
 }
 
 /// Waits, as on any unique index, for a transaction that holds the same key.
-fn is_first_use(event_id: &uuid::Uuid) -> bool {
-    let sql = "insert into firemoot_private.idempotency_key values ($1, clock_timestamp()) on conflict do nothing returning true";
-    !as_superuser(|| Statement::fixed(sql).write(&[Arg::Uuid(event_id)], |_| ())).is_empty()
+fn is_first_use(event_id: &uuid::Uuid, at: Time) -> bool {
+    let sql = "insert into firemoot_private.idempotency_key values ($1, $2) on conflict do nothing returning true";
+    !as_superuser(|| Statement::fixed(sql).write(&[Arg::Uuid(event_id), Arg::Time(at)], |_| ())).is_empty()
 }
 
 #[pg_extern]

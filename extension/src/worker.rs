@@ -1,6 +1,7 @@
 //! The background worker: one for each database, while a dispatcher serves it. It sweeps reminders and prunes.
 
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
@@ -18,7 +19,11 @@ use crate::service::{self, Board, Service};
 use crate::time::Time;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(15);
-const PRUNE_EVERY: Duration = Duration::from_secs(5);
+/// A whole sweep looks at every channel of the last hour. Where that is slow it gets one part of the time in
+/// this many, and the sweeps between look only at messages that have just become old enough.
+const WHOLE_SWEEP_DUTY: u32 = 50;
+const LONGEST_WITHOUT_WHOLE_SWEEP: Duration = Duration::from_secs(600);
+const PRUNE_EVERY: Duration = Duration::from_secs(10);
 /// DROP DATABASE waits five seconds for other backends to leave.
 const LINGER: Duration = Duration::from_secs(2);
 /// A mapping that hangs must not stop the other chores for good.
@@ -77,11 +82,13 @@ impl Worker {
         self.attempt("starting", || settings.iter().for_each(|(name, value)| set_for(true, name, value)));
 
         let (mut sweep_at, mut prune_at) = (Instant::now(), Instant::now());
+        let (mut whole_sweep_at, mut swept_as_of) = (HashMap::new(), Time::now());
         let mut pruning = PruneCursor::default();
         while self.is_wanted() {
             if sweep_at <= Instant::now() {
                 sweep_at = Instant::now() + SWEEP_EVERY;
-                self.sweep();
+                let previous = std::mem::replace(&mut swept_as_of, Time::now());
+                self.sweep(&mut whole_sweep_at, previous, swept_as_of);
             }
             // One step at a time, so that a sweep never waits for a whole pass.
             if prune_at <= Instant::now() {
@@ -91,9 +98,7 @@ impl Worker {
                 });
             }
             process::idle();
-            process::wait(
-                sweep_at.min(prune_at).saturating_duration_since(Instant::now()).min(Duration::from_millis(500)),
-            );
+            process::wait(sweep_at.min(prune_at).saturating_duration_since(Instant::now()).min(LINGER / 2));
         }
     }
 
@@ -102,11 +107,21 @@ impl Worker {
     }
 
     /// Each batch is a transaction of its own, and one that fails holds up no other.
-    fn sweep(&self) {
-        let as_of = Time::now();
+    fn sweep(&self, whole_at: &mut HashMap<String, Instant>, previous: Time, as_of: Time) {
         for mapping in self.attempt("listing chat mappings", reminders::mappings).unwrap_or_default() {
             let chore = "sweeping reminders";
-            for batch in self.attempt(chore, || reminders::due_batches(&mapping, as_of)).unwrap_or_default() {
+            let started = Instant::now();
+            let is_whole = whole_at.get(&mapping).is_none_or(|at| *at <= started);
+            let batches = self.attempt(chore, || {
+                reminders::due_batches(&mapping, as_of, (!is_whole).then(|| previous - SWEEP_EVERY))
+            });
+            if is_whole {
+                whole_at.insert(
+                    mapping.clone(),
+                    started + (started.elapsed() * WHOLE_SWEEP_DUTY).min(LONGEST_WITHOUT_WHOLE_SWEEP),
+                );
+            }
+            for batch in batches.unwrap_or_default() {
                 if self.is_wanted() {
                     self.attempt(chore, || reminders::remind(&mapping, as_of, &batch));
                 }

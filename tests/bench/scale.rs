@@ -84,7 +84,7 @@ pub fn long_history(cluster: &Cluster, report: &mut Report) {
         ("50 of a busy endpoint", page(&format!("endpoint_id = '{busy}'"))),
         ("50 of a quiet endpoint", page(&format!("endpoint_id = '{rare}'"))),
         ("50 of a rare type", page("event_type = 'rare'")),
-        ("One event's deliveries", page(&format!("event_id = '{event}'"))),
+        ("One event's deliveries", format!("select * from firemoot.deliveries_of('{event}')")),
     ];
     time_queries(&db, "of five million", &queries, report);
     let pruned = db.count("firemoot.deliveries") as f64

@@ -6,7 +6,7 @@ use serde_json::json;
 #[test]
 fn a_secret_is_generated_and_shown_once() {
     let db = Database::create();
-    let created = &db.rows(r#"select (firemoot.create_endpoint(' https://ann:hunter2@example.com/h ', headers => '{"X-Token": "t0ken"}')).*"#)[0];
+    let created = &db.rows(r#"select * from firemoot.create_endpoint(' https://ann:hunter2@example.com/h ', headers => '{"X-Token": "t0ken"}')"#)[0];
     let secret = created["secret"].as_str().unwrap();
     assert_eq!(
         created,

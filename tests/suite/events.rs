@@ -108,7 +108,7 @@ fn a_key_makes_one_event_for_good() {
     let first = emit("default", "k");
     assert_eq!(emit("default", "k"), first);
     assert!(emit("p", "k") != first && emit("default", "K") != first);
-    assert_eq!(db.count(&format!("firemoot.deliveries where event_id = '{first}'")), 1);
+    assert_eq!(db.count(&format!("firemoot.deliveries_of('{first}')")), 1);
     assert_eq!(db.take().len(), 3);
     db.run("select firemoot.prune()");
     assert_eq!((emit("default", "k"), db.count("firemoot.deliveries")), (first, 0));

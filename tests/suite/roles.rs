@@ -26,7 +26,7 @@ fn each_role_has_exactly_its_rights() {
     let views = "activity attempts backlog dead_letters deliveries endpoint_stats endpoints event_types health settings watches";
     assert_eq!(rights(&db, &favoured), "");
     assert_eq!(rights(&db, "firemoot_emitter"), "emit");
-    assert_eq!(rights(&db, "firemoot_viewer"), views);
+    assert_eq!(rights(&db, "firemoot_viewer"), views.replace("deliveries", "deliveries deliveries_of"));
     assert_eq!(
         rights(&db, "firemoot_dispatcher"),
         "backlog dispatch_claim dispatch_join dispatch_poll dispatch_protocol dispatch_settle dispatch_wait"
@@ -72,7 +72,7 @@ fn the_whole_product_works_without_a_superuser() {
 
     let viewer = db.session_as(&viewer);
     viewer.wait_for_status("delivered", 3);
-    for view in rights(&db, "firemoot_viewer").split(' ') {
+    for view in rights(&db, "firemoot_viewer").replace("deliveries_of", "deliveries_of('evt_')").split(' ') {
         viewer.rows(&format!("select * from firemoot.{view}"));
     }
     assert!(admin.holds("firemoot.unwatch('things') and firemoot.detach_chat('chat')"));

@@ -13,7 +13,7 @@ use super::session::{Membership, Session};
 use crate::metrics::Metrics;
 
 /// Also how late a retry may be. Short enough that a waiting query stays out of slow-query logs.
-const POLL_EVERY: Duration = Duration::from_millis(200);
+const POLL_EVERY: Duration = Duration::from_millis(240);
 /// An old snapshot, or thousands of endpoints with retries waiting, makes polls slow. They then take this share of the time.
 const POLL_DUTY: u32 = 50;
 const LONGEST_POLL_PAUSE: Duration = Duration::from_secs(3);

@@ -90,6 +90,10 @@ impl Lanes {
         holding.into_iter().for_each(|id| self.update(id, now, &mut change));
     }
 
+    pub fn is_empty_handed(&self) -> bool {
+        self.holding == 0
+    }
+
     pub fn next_alarm(&self) -> Option<Instant> {
         self.alarms.first().map(|(at, _)| *at)
     }

@@ -16,6 +16,7 @@ use super::session::{Membership, Session};
 use crate::metrics::Metrics;
 
 const TICK: Duration = Duration::from_millis(50);
+const IDLE_TICK: Duration = Duration::from_secs(1);
 /// Requests begun in the last two ticks. More at once would only open connections; older ones cost nothing.
 const MOST_FRESH_REQUESTS: usize = 512;
 const BYTES_PER_CLAIM: usize = 4 << 20;
@@ -147,8 +148,10 @@ impl Scheduler {
                     return self.stopping.take().unwrap_or(Ok(()));
                 }
             }
+            let rest = if self.lanes.is_empty_handed() { IDLE_TICK } else { Duration::ZERO };
             let settle_at = self.settle_at.filter(|at| *at > now);
-            let wake_at = [self.lanes.next_alarm(), settle_at].into_iter().flatten().fold(tick_at, Instant::min).into();
+            let wake_at =
+                [self.lanes.next_alarm(), settle_at].into_iter().flatten().fold(tick_at + rest, Instant::min).into();
             if alarm.deadline() != wake_at || alarm.is_elapsed() {
                 alarm.as_mut().reset(wake_at);
             }

@@ -4,7 +4,7 @@ use super::event::{Change, queue_change};
 use super::mapping::{Entity, Mapping};
 use super::model::{Channel, Flag, Key, Member, Message, Reaction, Record};
 use crate::enqueue::Event;
-use crate::pg::row::Composite;
+use crate::pg::row::Row;
 use crate::routes;
 use crate::time::Time;
 
@@ -12,7 +12,7 @@ use crate::time::Time;
 const MOST_MEMBERS_LISTED: i64 = 100;
 
 /// A side that fails the entity's `where` does not exist, so coming to pass it reads as an insert.
-pub fn emit(mapping: &Mapping, entity: Entity, old: Option<&Composite>, new: Option<&Composite>) {
+pub fn emit(mapping: &Mapping, entity: Entity, old: Option<&Row<'_>>, new: Option<&Row<'_>>) {
     let write = Write { mapping, old, new };
     match entity {
         Entity::Channels => write.channel(),
@@ -26,8 +26,8 @@ pub fn emit(mapping: &Mapping, entity: Entity, old: Option<&Composite>, new: Opt
 
 struct Write<'a> {
     mapping: &'a Mapping,
-    old: Option<&'a Composite>,
-    new: Option<&'a Composite>,
+    old: Option<&'a Row<'a>>,
+    new: Option<&'a Row<'a>>,
 }
 
 impl Write<'_> {

@@ -8,7 +8,8 @@ use super::mapping::Mapping;
 use super::model::{Channel, Key, Member, Message, Profile, Reaction, Reader, Record, User};
 use crate::pg::arg::Arg;
 use crate::pg::error::{raise, shown};
-use crate::pg::row::{Composite, Row};
+use crate::pg::relation::Relation;
+use crate::pg::row::Row;
 
 fn record<T: Record>(row: &Row<'_>) -> Option<T> {
     T::read(&mut Reader::new(row))
@@ -20,8 +21,13 @@ impl Mapping {
     }
 
     /// A row that a trigger was given. None if it fails its entity's `where`.
-    pub fn written<T: Record>(&self, row: &Composite) -> Option<T> {
-        self.source(T::ENTITY).over_row(|| self.fields::<T>("t")).read_one(&[Arg::Row(row)], record)?
+    pub fn written<T: Record>(&self, row: &Row<'_>) -> Option<T> {
+        let source = self.source(T::ENTITY);
+        if let Some(fields) = source.plain_fields(row, T::FIELDS) {
+            return record(&fields);
+        }
+        let row = Relation::open(source.table).composite(row);
+        source.over_row(|| self.fields::<T>("t")).read_one(&[Arg::Row(&row)], record)?
     }
 
     fn by_key<T: Record>(&self, name: &'static str, field: &str, key: &Key) -> Option<T> {
@@ -102,15 +108,31 @@ impl Mapping {
         self.count("flag count", || format!("{} where message_id = $1", self.source(Flags)), message)
     }
 
-    fn reply_count(&self, message: &Key) -> i64 {
-        let rows = || format!("{} m where m.parent_message_id = $1 and {}", self.source(Messages), self.is_live());
-        if self.maps(Messages, "parent_message_id") { self.count("reply count", rows, message) } else { 0 }
+    /// Its live replies, and whether it has a reaction. One query, since most messages have neither.
+    fn replies_and_any_reaction(&self, message: &Message) -> (i64, bool) {
+        let counts_replies = message.reply_count.is_none() && self.maps(Messages, "parent_message_id");
+        let sql = || {
+            let replies = format!(
+                "select count(*) from {} m where m.parent_message_id = $1 and {}",
+                self.source(Messages),
+                self.is_live()
+            );
+            let reactions = self
+                .has(Reactions)
+                .then(|| format!("exists (select from {} where message_id = $1)", self.source(Reactions)));
+            format!(
+                "select ({}), {}",
+                if counts_replies { &replies } else { "0" },
+                reactions.as_deref().unwrap_or("false")
+            )
+        };
+        let statement = self.statement(if counts_replies { "replies and any reaction" } else { "any reaction" }, sql);
+        statement
+            .read(&[message.id.arg()], |row| (message.reply_count.unwrap_or(row.at(0).integer()), row.at(1).boolean()))
+            [0]
     }
 
     fn reaction_counts(&self, message: &Key) -> Vec<(String, i64)> {
-        if !self.has(Reactions) {
-            return Vec::new();
-        }
         let sql = || {
             format!(
                 "select type, count(*) from {} where message_id = $1 and type is not null group by 1",
@@ -139,12 +161,12 @@ impl Mapping {
         let author = |id: &Key| {
             known.iter().find(|(_, user)| user.id == *id).map_or_else(|| self.user(id), |(_, user)| user.clone())
         };
-        let reaction_counts = self.reaction_counts(&row.id);
+        let (reply_count, has_reactions) = self.replies_and_any_reaction(&row);
         FullMessage {
             author: row.user_id.as_ref().map(author),
-            reply_count: row.reply_count.unwrap_or_else(|| self.reply_count(&row.id)),
-            latest_reactions: if reaction_counts.is_empty() { Vec::new() } else { self.latest_reactions(&row.id) },
-            reaction_counts,
+            reply_count,
+            latest_reactions: if has_reactions { self.latest_reactions(&row.id) } else { Vec::new() },
+            reaction_counts: if has_reactions { self.reaction_counts(&row.id) } else { Vec::new() },
             row,
         }
     }

@@ -18,7 +18,6 @@ use pgrx::prelude::*;
 
 use self::mapping::{Entity, Mapping};
 use crate::pg::cache::{Cache, Origin};
-use crate::pg::relation::Relation;
 use crate::pg::trigger::Firing;
 use crate::routes;
 use crate::wiring::{self, Layout, not_wired};
@@ -26,7 +25,6 @@ use crate::wiring::{self, Layout, not_wired};
 struct Wire {
     mapping: Rc<Mapping>,
     entity: Entity,
-    table: Oid,
     layout: Layout,
 }
 
@@ -45,7 +43,7 @@ impl Wire {
         else {
             not_wired(&table, &trigger.name, "Call firemoot.attach_chat again, or firemoot.detach_chat.")
         };
-        Wire { mapping, entity, table: table.oid(), layout }
+        Wire { mapping, entity, layout }
     }
 }
 
@@ -60,7 +58,5 @@ fn chat_trigger(call: pg_sys::FunctionCallInfo) {
     }
     let wire = BY_TRIGGER.with(|cache| cache.get(&firing.trigger_oid(), || Wire::load(&firing)));
     let (old, new) = wire.layout.rows(&firing);
-    let table = Relation::open(wire.table);
-    let (old, new) = (old.map(|row| table.composite(&row)), new.map(|row| table.composite(&row)));
     wire.mapping.as_owner(|| changes::emit(&wire.mapping, wire.entity, old.as_ref(), new.as_ref()));
 }

@@ -43,9 +43,10 @@ pub fn mappings() -> Vec<String> {
     }
 }
 
-pub fn due_batches(mapping: &str, as_of: Time) -> Vec<Batch> {
+/// With `since`, only channels in which a message has become old enough since then are looked at.
+pub fn due_batches(mapping: &str, as_of: Time, since: Option<Time>) -> Vec<Batch> {
     let Some(sweep) = Sweep::new(mapping, as_of) else { return Vec::new() };
-    let mut due = sweep.mapping.as_owner(|| sweep.all_due());
+    let mut due = sweep.mapping.as_owner(|| sweep.all_due(since));
     due.sort();
     due.dedup();
     let by_user = due.chunk_by(|left, right| (&left.project, &left.user) == (&right.project, &right.user));
@@ -66,7 +67,7 @@ pub fn remind(mapping: &str, as_of: Time, batch: &Batch) -> i64 {
 
 #[pg_extern]
 fn sweep_mapping(mapping: &str, as_of: i64) -> i64 {
-    due_batches(mapping, Time(as_of))
+    due_batches(mapping, Time(as_of), None)
         .iter()
         .map(|batch| with_scratch_memory(|| remind(mapping, Time(as_of), batch)))
         .sum()
@@ -145,9 +146,11 @@ impl Sweep {
         [Arg::Time(self.old_enough - WINDOW), Arg::Time(self.old_enough), Arg::Int8(self.max_members)]
     }
 
-    fn all_due(&self) -> Vec<Due> {
+    fn all_due(&self, since: Option<Time>) -> Vec<Due> {
+        let from = since.map_or(i64::MIN, |since| self.old_enough.0 - (self.as_of.0 - since.0));
+        let args = [&self.window()[..], &[Arg::Time(Time(from))]].concat();
         let mut all = Vec::new();
-        self.mapping.statement("all due", || self.due_sql("true", "true")).stream(&self.window(), |_, rows| {
+        self.mapping.statement("all due", || self.due_sql("created_at >= $4", "true")).stream(&args, |_, rows| {
             let candidate = |row: &Row<'_>| {
                 let due =
                     Due { project: row.at(0).text().into(), user: Key::new(row.at(1)), channel: Key::new(row.at(2)) };

@@ -13,6 +13,7 @@ use crate::pg::arg::Arg;
 use crate::pg::cache::Origin;
 use crate::pg::deparse::SimpleView;
 use crate::pg::relation::Relation;
+use crate::pg::row::Row;
 use crate::pg::spi::Statement;
 use crate::wiring::read_catalog;
 
@@ -25,6 +26,8 @@ pub struct Source {
     sql_name: String,
     /// What its subqueries read.
     other_tables: Vec<Oid>,
+    /// The column of each field, if all are bare columns and there is no `where`.
+    plain_columns: Option<Vec<usize>>,
     over_row: RefCell<Option<Rc<Statement>>>,
 }
 
@@ -43,6 +46,7 @@ impl Source {
         });
         let opened = Relation::open(view);
         let (owner, schema_name) = found.into_iter().next().expect("the view holds on to its table");
+        let plain_columns = SimpleView::new(&opened).and_then(|view| view.plain_columns());
         let fields = opened.columns().into_iter().map(|column| column.name).collect();
         Source {
             table,
@@ -52,8 +56,16 @@ impl Source {
             view,
             sql_name: opened.sql_name(),
             other_tables,
+            plain_columns,
             over_row: RefCell::default(),
         }
+    }
+
+    /// Those fields of the row, if they can be had without a query.
+    pub fn plain_fields<'a>(&self, row: &Row<'a>, wanted: &[&str]) -> Option<Row<'a>> {
+        let columns = self.plain_columns.as_ref()?;
+        let column = |field: &&str| Some(columns[self.fields.iter().position(|name| name == field)?]);
+        Some(row.rearranged(&Vec::from_iter(wanted.iter().map(column))))
     }
 
     /// The view's query, with `rows` in its table's place.

@@ -178,6 +178,19 @@ impl SimpleView<'_> {
         unsafe { deparse(self.query, targets(self.query)[place].expr.cast(), qualified) }
     }
 
+    /// The place in the table of each of its columns, if it does nothing but pick them.
+    pub fn plain_columns(&self) -> Option<Vec<usize>> {
+        // SAFETY: the tag is checked before the node is read as a variable.
+        let place = |target: &pg_sys::TargetEntry| unsafe {
+            let is_column = pgrx::is_a(target.expr.cast(), pg_sys::NodeTag::T_Var);
+            usize::try_from(is_column.then(|| (*target.expr.cast::<pg_sys::Var>()).varattno)? - 1).ok()
+        };
+        // SAFETY: a SELECT has a join tree.
+        unsafe { (*self.query.jointree).quals }
+            .is_null()
+            .then(|| targets(self.query).into_iter().map(place).collect())?
+    }
+
     pub fn condition(&self, qualified: bool) -> Option<String> {
         // SAFETY: a SELECT has a join tree, and the expression is the query's own.
         unsafe {

@@ -53,6 +53,8 @@ pub fn with_search_path<R>(path: &str, body: impl FnOnce() -> R) -> R {
 pub fn prefer_indexes() {
     set(c"enable_seqscan", c"off");
     set(c"jit", c"off");
+    // These rows are few and cached, and a bitmap scan takes longer to start than they do to read.
+    set(c"random_page_cost", c"1");
 }
 
 /// Setting one costs more than rendering a row, so most are set only if they differ.

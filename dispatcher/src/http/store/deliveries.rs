@@ -87,10 +87,11 @@ pub struct DeliveryFilter<'a> {
 impl Store {
     /// Newest first, paged by id.
     pub async fn deliveries(&self, filter: &DeliveryFilter<'_>, limit: i64) -> Result<Vec<Delivery>> {
+        let source = if filter.event_id.is_some() { "firemoot.deliveries_of($4)" } else { "firemoot.deliveries" };
         let sql = format!(
-            "select {COLUMNS} from firemoot.deliveries
+            "select {COLUMNS} from {source}
              where ($1 is null or endpoint_id = $1) and ($2 is null or event_type = $2) and ($3 is null or status = $3)
-               and ($4 is null or event_id = $4) and ($5 is null or id < $5)
+               and ($5 is null or id < $5)
              order by id desc limit $6"
         );
         let params: &Params<'_> = &[
