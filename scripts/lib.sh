@@ -149,6 +149,11 @@ copy_postgres() {
   bin=$("$PG_CONFIG" --bindir)
   mkdir -p "$1$bin"
   cp -rL "$bin"/{postgres,initdb,psql,pgbench,pg_*} "$1$bin"
+  # conda shortens a 255-byte path in the binary, after which that search fails. Slashes restore its length.
+  if [ -d "$bin/../conda-meta" ]; then
+    PREFIX=$(dirname "$bin") perl -0777 -pi -e \
+      '$n = 255 - length $ENV{PREFIX}; s{(\Q$ENV{PREFIX}\E)([^\0]*)\0{$n}}{$1 . "/" x $n . $2}ge' "$1$bin/postgres"
+  fi
   for folder in "$("$PG_CONFIG" --pkglibdir)" "$("$PG_CONFIG" --sharedir)"; do
     mkdir -p "$1$folder"
     cp -rs "$folder/." "$1$folder"

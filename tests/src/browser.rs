@@ -2,7 +2,6 @@
 
 use std::process::Command;
 
-use base64::prelude::*;
 use serde_json::{Value, json};
 
 use crate::{Process, eventually, fetch, free_port, is_root, until};
@@ -101,10 +100,6 @@ impl Browser {
     #[track_caller]
     pub fn wait_for(&self, text: &str) {
         until(text, || self.text("body").contains(text));
-    }
-
-    pub fn screenshot(&self) -> Vec<u8> {
-        BASE64_STANDARD.decode(self.devtools("Page.captureScreenshot", json!({}))["data"].as_str().unwrap()).unwrap()
     }
 }
 

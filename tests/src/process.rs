@@ -121,15 +121,15 @@ impl Process {
 
     /// The most memory that it has had resident, in MB.
     pub fn peak_memory(&self) -> u64 {
-        memory(self.pid(), "VmHWM")
+        memory(self.pid(), "VmHWM").unwrap()
     }
 }
 
-/// A figure of `/proc/PID/status`, in MB.
-pub fn memory(pid: u32, field: &str) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
+/// A figure of `/proc/PID/status`, in MB. None once the process has ended.
+pub fn memory(pid: u32, field: &str) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let line = status.lines().find(|line| line.starts_with(field))?;
+    Some(line.split_whitespace().nth(1)?.parse::<u64>().ok()? / 1024)
 }
 
 impl Drop for Process {

@@ -17,6 +17,7 @@ fn pruning_keeps_what_is_pending_or_can_be_replayed() {
     let dispatcher = db.dispatcher();
     db.wait_for("select count(*) = 9000 from firemoot.attempts");
     dispatcher.stop();
+    db.wait_for("select not ok from firemoot.health where \"check\" = 'worker running'");
 
     assert_eq!(
         [db.one("select firemoot.prune()"), prune(&db, "keep_delivered", "forever"), prune(&db, "keep_dead", "1 h")],

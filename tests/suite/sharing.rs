@@ -74,7 +74,7 @@ fn a_slow_single_threaded_receiver_is_not_driven_into_timeouts() {
         Reply::Status(200)
     });
     let db = Database::create();
-    db.endpoint(&receiver, "timeout => '2s'");
+    db.endpoint(&receiver, "");
     db.emit(250);
     let _dispatcher = db.dispatcher();
     db.wait_for("select count(*) = 250 from firemoot.attempts");
@@ -104,14 +104,17 @@ fn a_rate_limit_holds_across_dispatchers() {
     let (db, receiver) = (Database::create(), Receiver::ok());
     db.endpoint(&receiver, "rate_limit => 50");
     let _dispatchers = [db.dispatcher(), db.dispatcher(), db.dispatcher()];
+    let start = std::time::Instant::now();
     db.emit(200);
     db.wait_for_status("delivered", 200);
-    let times: Vec<_> = receiver.requests().iter().map(|request| request.at).collect();
-    let in_second_from =
-        |start| times.iter().filter(|at| (start..start + Duration::from_secs(1)).contains(*at)).count();
-    // A request may start 50 ms late, and the receiver's own threads may lag.
-    assert!(times.iter().all(|start| in_second_from(*start) <= 60));
-    assert_eq!((times.len(), db.count("firemoot.attempts")), (200, 200));
+    // A busy machine can only make a request late, so none may be ahead of its turn.
+    for (before_it, request) in (0..).zip(receiver.requests()) {
+        assert!(request.at - start >= Duration::from_millis(20) * before_it, "request {before_it} came early");
+    }
+    let busiest_second = "select max(count) from (
+        select count(*) over (order by started_at range '1 s' preceding) from firemoot.attempts) seconds";
+    assert!(db.one::<i64>(busiest_second) <= 60);
+    assert_eq!((receiver.count(), db.count("firemoot.attempts")), (200, 200));
 }
 
 #[test]

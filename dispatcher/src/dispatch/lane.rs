@@ -133,7 +133,7 @@ impl Lane {
             return 0;
         }
         let by_count = (self.width() + ahead).saturating_sub(self.ready.len() + self.in_flight);
-        by_count.min((byte_share - self.bytes) / self.typical_bytes + 1)
+        by_count.min(MOST_AHEAD).min((byte_share - self.bytes) / self.typical_bytes + 1)
     }
 
     fn needs_refresh(&self, now: Instant) -> bool {

@@ -122,17 +122,20 @@ impl Storm<'_> {
 
 fn strike(fault: Fault, db: &Database<'_>, dispatchers: &mut [Process; 2], random: &mut StdRng) {
     let session = connect(&db.url());
-    let worker = || eventually("the worker", || session.all::<i32>(WORKER).pop()) as u32;
     match fault {
         Fault::KillDispatcher => {
             dispatchers[1].signal("KILL");
             dispatchers[1] = db.dispatcher();
         }
         Fault::FreezeDispatcher => dispatchers.choose(random).unwrap().signal("STOP"),
-        Fault::TerminateWorker => signal(worker(), "TERM"),
+        Fault::TerminateWorker => {
+            session.wait_for(&format!("select bool_or(pg_terminate_backend(pid, 60000)) from ({WORKER}) worker"))
+        }
         Fault::KillWorker => {
-            signal(worker(), "KILL");
-            until("Postgres to restart its backends", || session.try_run("select").is_err());
+            let kill = |workers: Vec<postgres::Row>| {
+                workers.iter().for_each(|worker| signal(worker.get::<_, i32>(0) as u32, "KILL"))
+            };
+            until("Postgres to restart its backends", || session.client().query(WORKER, &[]).map(kill).is_err());
         }
         Fault::CrashPostgres => {
             assert!(!db.cluster.log().contains("signal 11"));
@@ -159,13 +162,8 @@ fn strike(fault: Fault, db: &Database<'_>, dispatchers: &mut [Process; 2], rando
 }
 
 fn sample(session: &Session, dispatcher: &Process) -> [u64; 4] {
-    let worker = eventually("the worker", || session.all::<i32>(WORKER).pop()) as u32;
+    let worker = eventually("the worker", || memory(session.all::<i32>(WORKER).pop()? as u32, "RssAnon"));
     let tables = "select (sum(pg_total_relation_size(oid)) / 1048576)::bigint from pg_class where relkind = 'r' and relnamespace = 'firemoot_private'::regnamespace";
     let connections = session.count("pg_stat_activity where application_name = 'firemoot'");
-    [
-        memory(dispatcher.pid(), "VmRSS"),
-        memory(worker, "RssAnon"),
-        connections as u64,
-        session.one::<i64>(tables) as u64,
-    ]
+    [memory(dispatcher.pid(), "VmRSS").unwrap(), worker, connections as u64, session.one::<i64>(tables) as u64]
 }

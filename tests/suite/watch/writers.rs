@@ -127,7 +127,7 @@ fn a_million_rows_in_one_statement_or_backfill_stay_in_bounded_memory() {
         let running = std::thread::spawn(move || (session.run(sql), session));
         let mut peak = 0;
         until(sql, || {
-            peak = peak.max(memory(pid, "RssAnon"));
+            peak = peak.max(memory(pid, "RssAnon").unwrap());
             running.is_finished()
         });
         running.join().unwrap();

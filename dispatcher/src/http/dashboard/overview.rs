@@ -52,9 +52,12 @@ pub async fn show(State(store): State<Store>, visit: Visitor) -> Shown {
         div.columns {
             section.card {
                 h2 { "Health" }
-                ul.checks {
-                    @for check in &checks {
-                        li { span.badge.good[check.ok].bad[!check.ok] { @if check.ok { "ok" } @else { "failing" } } div { strong { (check.check) } p.muted[check.ok] { (check.detail) } } }
+                @for check in checks.iter().filter(|check| !check.ok) {
+                    div.notice.bad { strong { "Failing: " (check.check) } p { (check.detail) } }
+                }
+                ul.checks aria-label="Checks that pass" {
+                    @for check in checks.iter().filter(|check| check.ok) {
+                        li.badge.good title=(check.detail) { "✓ " (check.check) }
                     }
                 }
             }

@@ -51,7 +51,7 @@ impl Store {
     }
 
     pub async fn health(&self) -> Result<Vec<Check>> {
-        self.all("select * from firemoot.health order by ok", &[]).await
+        self.all("select * from firemoot.health", &[]).await
     }
 
     pub async fn is_paused(&self) -> Result<bool> {
