@@ -4,6 +4,7 @@ mod chat;
 mod command_line;
 mod delivery;
 mod dispatchers;
+mod docs;
 mod endpoints;
 mod events;
 mod faults;
