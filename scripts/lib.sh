@@ -148,7 +148,7 @@ copy_postgres() {
   local bin folder
   bin=$("$PG_CONFIG" --bindir)
   mkdir -p "$1$bin"
-  cp -rL "$bin"/{postgres,initdb,psql,pgbench,pg_*} "$1$bin"
+  cp -rL "$bin"/{postgres,initdb,psql,pgbench,vacuumdb,pg_*} "$1$bin"
   # conda shortens a 255-byte path in the binary, after which that search fails. Slashes restore its length.
   if [ -d "$bin/../conda-meta" ]; then
     PREFIX=$(dirname "$bin") perl -0777 -pi -e \

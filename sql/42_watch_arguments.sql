@@ -70,7 +70,8 @@ declare
   usage constant text := case argument
     when 'condition' then 'Write a condition over new and old, such as new.status <> old.status.'
     when 'payload' then 'Write an expression over new and old, such as json_build_object(''id'', new.id).'
-    when 'project' then 'Write an expression over the row''s columns, such as tenant_id. A fixed project needs its own quotes: $q$''acme''$q$.'
+    when 'project' then 'Write an expression over the row''s columns, such as tenant_id. '
+                        'A fixed project needs its own quotes: $q$''acme''$q$.'
     else 'Write a WHERE clause over the table''s columns, without the word WHERE.' end;
   bound record;
 begin

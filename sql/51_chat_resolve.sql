@@ -104,7 +104,8 @@ begin
     union all
     select format('%s: there is no field %s, only %s', entity, firemoot_private.shown(key), array_to_string(names, ', '))
     from jsonb_object_keys(given) key,
-         (select array_agg(field order by place) as names from firemoot_private.chat_field f where f.entity = known.entity) f
+         (select array_agg(field order by place) as names
+          from firemoot_private.chat_field f where f.entity = known.entity) f
     where key <> all (names));
 
   result.relation := firemoot_private.find_table(home, table_name);

@@ -50,7 +50,8 @@ begin
   for old_mapping in select firemoot_private.mappings_in(home) loop
     -- Triggers go first: dropping one waits for the transactions that are about to use the views.
     for wire in
-      select w.*, relnamespace::regnamespace as schema_name from firemoot_private.chat_wire w join pg_class on oid = relation
+      select w.*, relnamespace::regnamespace as schema_name
+      from firemoot_private.chat_wire w join pg_class on oid = relation
       where mapping = old_mapping and pg_has_role(relowner, 'usage')
       order by entity <> 'messages', entity
     loop
@@ -84,7 +85,9 @@ begin
   -- A user who fails `where` gets no reminder and a missing one does, so users keep both kinds apart.
   execute format(
     'create view %s with (security_invoker) as select %s' || case when e.entity = 'users'
-      then ', (%4$s) is true as visible from %3$s' when e.condition is null then ' from %3$s' else ' from %3$s where %4$s' end,
+      then ', (%4$s) is true as visible from %3$s'
+      when e.condition is null then ' from %3$s'
+      else ' from %3$s where %4$s' end,
     view_name, (select string_agg(format('%s as %I', sql, field), ', ') from unnest(e.fields)),
     e.relation, coalesce(e.condition, 'true'));
   perform firemoot_private.adopt_chat_view(view_name::regclass);

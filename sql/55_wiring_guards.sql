@@ -22,7 +22,8 @@ begin
   end loop;
 end $$;
 
-create event trigger firemoot_guard_creation on ddl_command_end when tag in ('CREATE TRIGGER', 'CREATE VIEW')
+create event trigger firemoot_guard_creation on ddl_command_end  -- noqa: PRS
+when tag in ('CREATE TRIGGER', 'CREATE VIEW')
 execute function firemoot_private.guard_creation();
 
 -- CASCADE would take part of a watch or a mapping away, and writes would then fail or emit the wrong thing.
@@ -45,7 +46,8 @@ begin
                  where tgrelid = to_regclass(format('%I.%I', part.address_names[1], part.address_names[2]))
                    and tgname = regexp_replace(part.address_names[3], '_(seal|sql)$', '')) then
         raise dependent_objects_still_exist using
-          message = format('a firemoot watch on %I.%I names what this would drop', part.address_names[1], part.address_names[2]),
+          message = format('a firemoot watch on %I.%I names what this would drop',
+                           part.address_names[1], part.address_names[2]),
           hint = 'In one transaction, call firemoot.unwatch, drop it, and call firemoot.watch again.';
       end if;
       continue;
@@ -61,7 +63,8 @@ begin
         hint = 'Call firemoot.attach_chat with a mapping that does without it, or firemoot.detach_chat.';
     elsif entity_name in ('channels', 'messages') then
       for wire in select * from firemoot_private.chat_wire where mapping = mapping_name loop
-        raise warning 'firemoot''s chat mapping % lost its %, so % emits nothing more', mapping_name, entity_name, wire.relation;
+        raise warning 'firemoot''s chat mapping % lost its %, so % emits nothing more',
+          mapping_name, entity_name, wire.relation;
         execute format('drop trigger %I on %s', wire.trigger_name, wire.relation);
       end loop;
     end if;

@@ -83,7 +83,8 @@ pub struct HttpOptions {
     pub api_secret: Option<String>,
 
     /// Where the API listens
-    #[arg(long, env = "FIREMOOT_API_LISTEN", default_value = "127.0.0.1:6668", value_name = "ADDRESS", value_parser = address)]
+    #[arg(long, env = "FIREMOOT_API_LISTEN", default_value = "127.0.0.1:6668")]
+    #[arg(value_name = "ADDRESS", value_parser = address)]
     pub api_listen: SocketAddr,
 
     /// Turns the dashboard on; prefer the variable, since other users can see flags

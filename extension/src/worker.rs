@@ -47,7 +47,8 @@ pub fn keep_running(service: &Service) {
     if started.is_err() && now > WARNED_AT.get() + Duration::from_secs(600) {
         WARNED_AT.set(now);
         warning!(
-            "firemoot's background worker cannot start, so there are no reminders and no pruning: raise max_worker_processes"
+            "firemoot's background worker cannot start, so there are no reminders and no pruning: \
+             raise max_worker_processes"
         );
     }
 }

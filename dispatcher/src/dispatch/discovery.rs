@@ -14,7 +14,8 @@ use crate::metrics::Metrics;
 
 /// Also how late a retry may be. Short enough that a waiting query stays out of slow-query logs.
 const POLL_EVERY: Duration = Duration::from_millis(240);
-/// An old snapshot, or thousands of endpoints with retries waiting, makes polls slow. They then take this share of the time.
+/// An old snapshot, or thousands of endpoints with retries waiting, makes polls slow.
+/// They then get one part of the time in this many.
 const POLL_DUTY: u32 = 50;
 const LONGEST_POLL_PAUSE: Duration = Duration::from_secs(3);
 

@@ -61,9 +61,9 @@ impl Guard {
             _ if is_public(address) => return Ok(()),
             Guard::Internal(allowed) if allowed.iter().any(|network| network.contains(&address)) => return Ok(()),
             Guard::Internal(_) => format!("start the dispatcher with --allow-network {}", IpNet::from(address)),
-            Guard::PublicOnly => {
-                "only an internal endpoint may reach it, in a network that --allow-network lists".into()
-            }
+            Guard::PublicOnly => "only an internal endpoint may reach it; if this one is your own, \
+                 set internal => true, and list its network in --allow-network"
+                .into(),
         };
         Err(format!("{address} is refused, since it is not a public address: {remedy}"))
     }

@@ -133,7 +133,8 @@ impl Sweep {
                         and {member_filter} and {behind} offset 0) mem,
              lateral (select max(m.{position}) as position
                       from (select m.{position} from {messages} m
-                            where m.channel = mem.channel and m.created_at between $1 and $2 and {unread} and {after_joining}
+                            where m.channel = mem.channel and m.created_at between $1 and $2
+                              and {unread} and {after_joining}
                             offset 0) m) due
              where due.position is not null and not {user_is_gone}",
             channel_is_live = mapping.if_mapped(Channels, "deleted_at", "c.deleted_at is null"),
@@ -207,7 +208,8 @@ impl Sweep {
             .statement("newest position", newest)
             .read_one(&[due.channel.arg(), Arg::Time(self.as_of)], |row| self.position(row, 0))??;
         let mark = "insert into firemoot_private.reminded as r values ($1, $2, $3, $6, $4, clock_timestamp())
-                    on conflict (mapping, channel, user_id) do update set position = $6, by_seq = $4, reminded_at = clock_timestamp()
+                    on conflict (mapping, channel, user_id) do update
+                    set position = $6, by_seq = $4, reminded_at = clock_timestamp()
                     where r.position < $5 or r.by_seq <> $4
                     returning true";
         as_superuser(|| self.on_record(mark, due, &[Arg::Int8(position.0), Arg::Int8(covered.0)], true))

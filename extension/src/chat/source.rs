@@ -40,7 +40,8 @@ impl Source {
         let mut other_tables = read_catalog(sql, &[Arg::Int8(view.to_u32().into())], |row| row.at(0).oid());
         other_tables.retain(|other| ![table, view].contains(other));
         // Read without a lock, so that a write waits only for the tables that its event needs.
-        let sql = "select relowner, nspname::text from pg_class join pg_namespace n on n.oid = relnamespace where pg_class.oid = $1::oid";
+        let sql = "select relowner, nspname::text from pg_class join pg_namespace n on n.oid = relnamespace
+                   where pg_class.oid = $1::oid";
         let found = read_catalog(sql, &[Arg::Int8(table.to_u32().into())], |row| {
             (row.at(0).oid(), row.at(1).text().to_owned())
         });

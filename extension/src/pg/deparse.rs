@@ -113,7 +113,8 @@ pub fn bind(from_clause: &str, expression: &str, search_path: &str) -> Bound {
     let expression = target.expr.cast::<Node>();
     if has_unprintable_operator(expression) {
         not_allowed(
-            "IS DISTINCT FROM, NULLIF and CASE x WHEN would lose an extension type's own =, in a dump too; use = or <>, or cast to text",
+            "IS DISTINCT FROM, NULLIF and CASE x WHEN would lose an extension type's own =, in a dump too; \
+             use = or <>, or cast to text",
         );
     }
     // SAFETY: the expression is the query's own. `pull_varattnos` offsets columns so that system ones come first.

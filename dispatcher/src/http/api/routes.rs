@@ -73,7 +73,10 @@ impl<S: Send + Sync> FromRequestParts<S> for Id {
 }
 
 /// Register an endpoint
-#[utoipa::path(post, path = "/v1/webhooks", request_body = EndpointFields, responses((status = 201, description = "With its secret", body = CreatedEndpoint)))]
+#[utoipa::path(
+    post, path = "/v1/webhooks", request_body = EndpointFields,
+    responses((status = 201, description = "With its secret", body = CreatedEndpoint))
+)]
 async fn create_webhook(State(store): State<Store>, body: Bytes) -> Result<(StatusCode, Json<CreatedEndpoint>)> {
     Ok((StatusCode::CREATED, Json(store.create_endpoint(&parse(&body)?).await?)))
 }
@@ -86,31 +89,47 @@ struct WebhooksQuery {
 }
 
 /// List endpoints
-#[utoipa::path(get, path = "/v1/webhooks", params(WebhooksQuery), responses((status = 200, description = "Oldest first", body = Vec<Endpoint>)))]
+#[utoipa::path(
+    get, path = "/v1/webhooks", params(WebhooksQuery),
+    responses((status = 200, description = "Oldest first", body = Vec<Endpoint>))
+)]
 async fn list_webhooks(State(store): State<Store>, Given(query): Given<WebhooksQuery>) -> Result<Json<Vec<Endpoint>>> {
     store.endpoints(EndpointPage { project: query.project.as_deref(), ..EndpointPage::default() }).await.map(Json)
 }
 
 /// Get an endpoint
-#[utoipa::path(get, path = "/v1/webhooks/{id}", params(Id), responses((status = 200, description = "The endpoint", body = Endpoint)))]
+#[utoipa::path(
+    get, path = "/v1/webhooks/{id}", params(Id),
+    responses((status = 200, description = "The endpoint", body = Endpoint))
+)]
 async fn get_webhook(State(store): State<Store>, Id(id): Id) -> Result<Json<Endpoint>> {
     store.endpoint(id).await.map(Json)
 }
 
 /// Change an endpoint, keeping its secret
-#[utoipa::path(patch, path = "/v1/webhooks/{id}", params(Id), request_body = EndpointFields, responses((status = 200, description = "As changed", body = Endpoint)))]
+#[utoipa::path(
+    patch, path = "/v1/webhooks/{id}", params(Id), request_body = EndpointFields,
+    responses((status = 200, description = "As changed", body = Endpoint))
+)]
 async fn update_webhook(State(store): State<Store>, Id(id): Id, body: Bytes) -> Result<Json<Endpoint>> {
     let fields: EndpointFields = parse(&body)?;
     if fields.secret.is_some() || fields.project.is_some() {
         return Err(bad_request("secret and project cannot be patched; rotate-secret changes a secret"));
     }
-    let nulls = parse::<Map<String, Value>>(&body)?.into_iter().filter(|(_, value)| value.is_null());
+    let given: Map<String, Value> = parse(&body)?;
+    if let Some(name) = ["url", "secret", "project"].iter().find(|name| given.get(**name) == Some(&Value::Null)) {
+        return Err(bad_request(format!("{name} cannot be null; leave it out to keep it")));
+    }
+    let nulls = given.into_iter().filter(|(_, value)| value.is_null());
     let reset: Vec<String> = nulls.map(|(name, _)| name.to_snake_case()).collect();
     store.update_endpoint(id, &fields, &reset).await.map(Json)
 }
 
 /// Delete an endpoint and its deliveries
-#[utoipa::path(delete, path = "/v1/webhooks/{id}", params(Id), responses((status = 204, description = "Deleted")))]
+#[utoipa::path(
+    delete, path = "/v1/webhooks/{id}", params(Id),
+    responses((status = 204, description = "Deleted"))
+)]
 async fn delete_webhook(State(store): State<Store>, Id(id): Id) -> Result<StatusCode> {
     store.delete_endpoint(id).await.map(|()| StatusCode::NO_CONTENT)
 }
@@ -130,7 +149,10 @@ struct NewSecret {
 }
 
 /// Replace an endpoint's secret
-#[utoipa::path(post, path = "/v1/webhooks/{id}/rotate-secret", params(Id), request_body = Option<Rotation>, responses((status = 200, description = "Shown this once", body = NewSecret)))]
+#[utoipa::path(
+    post, path = "/v1/webhooks/{id}/rotate-secret", params(Id), request_body = Option<Rotation>,
+    responses((status = 200, description = "Shown this once", body = NewSecret))
+)]
 async fn rotate_secret(State(store): State<Store>, Id(id): Id, body: Bytes) -> Result<Json<NewSecret>> {
     let rotation: Rotation = if body.is_empty() { Rotation::default() } else { parse(&body)? };
     Ok(Json(NewSecret {
@@ -149,7 +171,10 @@ struct TestResult {
 }
 
 /// Send a webhook.test event
-#[utoipa::path(post, path = "/v1/webhooks/{id}/test", params(Id), responses((status = 200, description = "Its first attempt", body = TestResult)))]
+#[utoipa::path(
+    post, path = "/v1/webhooks/{id}/test", params(Id),
+    responses((status = 200, description = "Its first attempt", body = TestResult))
+)]
 async fn test_webhook(State(store): State<Store>, Id(id): Id) -> Result<Json<TestResult>> {
     let (http_status, response_time, error) = match store.test_endpoint(id).await? {
         (_, Some(attempt)) => (attempt.http_status, Some(attempt.response_time), attempt.error),
@@ -175,7 +200,10 @@ struct DeliveriesQuery {
 }
 
 /// List an endpoint's deliveries
-#[utoipa::path(get, path = "/v1/webhooks/{id}/deliveries", params(Id, DeliveriesQuery), responses((status = 200, description = "Newest first", body = Vec<Delivery>)))]
+#[utoipa::path(
+    get, path = "/v1/webhooks/{id}/deliveries", params(Id, DeliveriesQuery),
+    responses((status = 200, description = "Newest first", body = Vec<Delivery>))
+)]
 async fn list_deliveries(
     State(store): State<Store>,
     Id(id): Id,
@@ -191,7 +219,10 @@ async fn list_deliveries(
 }
 
 /// Get a delivery with its body and attempts
-#[utoipa::path(get, path = "/v1/deliveries/{id}", params(Id), responses((status = 200, description = "The delivery", body = DeliveryDetail)))]
+#[utoipa::path(
+    get, path = "/v1/deliveries/{id}", params(Id),
+    responses((status = 200, description = "The delivery", body = DeliveryDetail))
+)]
 async fn get_delivery(State(store): State<Store>, Id(id): Id) -> Result<Json<DeliveryDetail>> {
     store.delivery(id).await.map(Json)
 }
@@ -202,7 +233,10 @@ struct Replayed {
 }
 
 /// Send a delivery again, with the same id and body
-#[utoipa::path(post, path = "/v1/deliveries/{id}/replay", params(Id), responses((status = 200, description = "It is pending again", body = Replayed)))]
+#[utoipa::path(
+    post, path = "/v1/deliveries/{id}/replay", params(Id),
+    responses((status = 200, description = "It is pending again", body = Replayed))
+)]
 async fn replay_delivery(State(store): State<Store>, Id(id): Id) -> Result<Json<Replayed>> {
     store.replay(id).await.map(|()| Json(Replayed { replayed: true }))
 }

@@ -30,7 +30,10 @@ pub fn bars(buckets: &[Bucket]) -> Markup {
                 text.count x="-8" y=(y) { (number(count)) }
             }
             @for (place, bucket) in buckets.iter().enumerate() {
-                @let (x, width) = (percent(step * (place as f64 + 0.12)), percent(step * 0.76));
+                @let (x, width) = (
+                    percent(step * (place as f64 + 0.12)),
+                    percent(step * 0.76),
+                );
                 @let (delivered, failed) = (height(bucket.delivered), height(bucket.failed));
                 @let time = bucket.start.format("%H:%M").to_string();
                 g {
@@ -39,7 +42,9 @@ pub fn bars(buckets: &[Bucket]) -> Markup {
                     rect.good x=(x) width=(width) y=(percent(100.0 - delivered)) height=(percent(delivered)) {}
                     rect.bad x=(x) width=(width) y=(percent(100.0 - delivered - failed)) height=(percent(failed)) {}
                 }
-                @if place % (buckets.len() / LABELS) == 0 { text x=(x) y="100%" dy="18" { (time) } }
+                @if place % (buckets.len() / LABELS) == 0 {
+                    text x=(x) y="100%" dy="18" { (time) }
+                }
             }
         }
     }

@@ -54,12 +54,21 @@ fn filters(listing: &Listing, query: &Fields, more: Markup) -> Markup {
                 select name="endpoint" {
                     option value="" { "Any" }
                     @for endpoint in &listing.endpoints {
-                        option value=(endpoint.id) selected[query.get("endpoint") == Some(&endpoint.id.to_string())] { (title_of(endpoint)) }
+                        option value=(endpoint.id) selected[query.get("endpoint") == Some(&endpoint.id.to_string())] {
+                            (title_of(endpoint))
+                        }
                     }
                 }
             }
-            label { "Type" input name="type" list="types" value=[query.get("type")] placeholder="Any"; }
-            datalist #types { @for kind in &listing.types { option value=(kind) {} } }
+            label {
+                "Type"
+                input name="type" list="types" value=[query.get("type")] placeholder="Any";
+            }
+            datalist #types {
+                @for kind in &listing.types {
+                    option value=(kind) {}
+                }
+            }
             (more)
             button { "Filter" }
         }
@@ -72,23 +81,51 @@ pub fn table(visit: &Visit, rows: &[Delivery], endpoints: Option<&[Endpoint]>) -
         table.card.list {
             thead {
                 tr {
-                    th { "Event" } @if endpoints.is_some() { th { "Endpoint" } } th { "Status" } th.number { "Attempts" } th { "Last result" } th { "Created" }
-                    th { span.unseen { "Actions" } }
+                    th { "Event" }
+                    @if endpoints.is_some() {
+                        th { "Endpoint" }
+                    }
+                    th { "Status" }
+                    th.number { "Attempts" }
+                    th { "Last result" }
+                    th { "Created" }
+                    th {
+                        span.unseen { "Actions" }
+                    }
                 }
             }
             tbody {
                 @for row in rows {
                     tr {
-                        td.lead { a href=(delivery::path(row.id)) { (row.event_type) } }
+                        td.lead {
+                            a href=(delivery::path(row.id)) { (row.event_type) }
+                        }
                         @if let Some(endpoints) = endpoints {
-                            @let name = endpoints.iter().find(|endpoint| endpoint.id == row.endpoint_id).map_or("deleted", title_of);
-                            td data-label="Endpoint" { a.plain href=(endpoint::path(row.endpoint_id)) { (name) } }
+                            @let name = endpoints
+                                .iter()
+                                .find(|endpoint| endpoint.id == row.endpoint_id)
+                                .map_or("deleted", title_of);
+                            td data-label="Endpoint" {
+                                a.plain href=(endpoint::path(row.endpoint_id)) { (name) }
+                            }
                         }
                         td data-label="Status" { (status(row.status)) }
                         td.number data-label="Attempts" { (row.attempts) }
-                        td data-label="Last result" { @if let Some(error) = &row.last_error { (error) } @else if let Some(code) = row.last_status { "HTTP " (code) } }
+                        td data-label="Last result" {
+                            @if let Some(error) = &row.last_error { (error) } @else if let Some(code) = row.last_status {
+                                "HTTP "
+                                (code)
+                            }
+                        }
                         td data-label="Created" { (when(row.created_at)) }
-                        td.number { @if row.status == Status::Dead { (visit.button(&(delivery::path(row.id) + "/replay"), "Replay")) } }
+                        td.number {
+                            @if row.status == Status::Dead {
+                                ({
+                                    visit
+                                        .button(&(delivery::path(row.id) + "/replay"), "Replay")
+                                })
+                            }
+                        }
                     }
                 }
             }
@@ -105,22 +142,38 @@ pub async fn all(State(store): State<Store>, visit: Visitor) -> Shown {
     let listing = listing(&store, query, wanted).await?;
     Ok(visit.page(Section::Deliveries, "Deliveries", html! {
         h1 { "Deliveries" }
-        (filters(&listing, query, html! {
-            label {
-                "Status"
-                select name="status" { option value="" { "Any" } @for status in Status::ALL { option selected[wanted == Some(status)] { (status.name()) } } }
-            }
-            label { "Id" input name="id" value=[query.get("id")] placeholder="Of a delivery or an event"; }
-        }))
-        @if !listing.rows.is_empty() {
-            (table(&visit, &listing.rows, Some(&listing.endpoints)))
-        } @else if listing.is_filtered {
-            (empty("No delivery matches", html! { p { a href="/admin/deliveries" { "Clear the filter" } } }))
+        ({
+            filters(
+                &listing,
+                query,
+                html! {
+                    label { "Status" select name = "status" { option value = "" { "Any" }
+                    @ for status in Status::ALL { option selected[wanted == Some(status)]
+                    { (status.name()) } } } } label { "Id" input name = "id" value =
+                    [query.get("id")] placeholder = "Of a delivery or an event"; }
+                },
+            )
+        })
+        @if !listing.rows.is_empty() { (table(&visit, &listing.rows, Some(&listing.endpoints))) } @else if listing.is_filtered {
+            ({
+                empty(
+                    "No delivery matches",
+                    html! {
+                        p { a href = "/admin/deliveries" { "Clear the filter" } }
+                    },
+                )
+            })
         } @else {
-            (empty("No deliveries yet", html! {
-                p { "Each event gives one for every endpoint that wants it. To turn a table's changes into events:" }
-                pre { "select firemoot.watch('orders');" }
-            }))
+            ({
+                empty(
+                    "No deliveries yet",
+                    html! {
+                        p {
+                        "Each event gives one for every endpoint that wants it. To turn a table's changes into events:"
+                        } pre { "select firemoot.watch('orders');" }
+                    },
+                )
+            })
         }
         (listing.pager)
     }))
@@ -146,7 +199,9 @@ pub async fn dead(State(store): State<Store>, visit: Visitor) -> Shown {
     let confirm = |id, label, question, is_destructive, effect: &str| {
         let details = html! {
             p { (scope) ", on any page, " (effect) }
-            @for name in ["endpoint", "type"] { input type="hidden" name=(name) value=[query.get(name)]; }
+            @for name in ["endpoint", "type"] {
+                input type="hidden" name=(name) value=[query.get(name)];
+            }
         };
         visit.confirm(
             Confirmation { id, label, action: &format!("/admin/dead-letters/{id}"), question, is_destructive },
@@ -158,18 +213,48 @@ pub async fn dead(State(store): State<Store>, visit: Visitor) -> Shown {
             h1 { "Dead letters" }
             @if !listing.rows.is_empty() {
                 div.actions {
-                    (confirm("replay", "Replay all", "Replay these dead letters?", false, "is sent again with the same id and body."))
-                    (confirm("discard", "Discard all", "Discard these dead letters?", true, "is removed and never sent. This cannot be undone."))
+                    ({
+                        confirm(
+                            "replay",
+                            "Replay all",
+                            "Replay these dead letters?",
+                            false,
+                            "is sent again with the same id and body.",
+                        )
+                    })
+                    ({
+                        confirm(
+                            "discard",
+                            "Discard all",
+                            "Discard these dead letters?",
+                            true,
+                            "is removed and never sent. This cannot be undone.",
+                        )
+                    })
                 }
             }
         }
         (filters(&listing, query, html! {}))
-        @if !listing.rows.is_empty() {
-            (table(&visit, &listing.rows, Some(&listing.endpoints)))
-        } @else if listing.is_filtered {
-            (empty("No dead letter matches", html! { p { a href="/admin/dead-letters" { "Clear the filter" } } }))
+        @if !listing.rows.is_empty() { (table(&visit, &listing.rows, Some(&listing.endpoints))) } @else if listing.is_filtered {
+            ({
+                empty(
+                    "No dead letter matches",
+                    html! {
+                        p { a href = "/admin/dead-letters" { "Clear the filter" } }
+                    },
+                )
+            })
         } @else {
-            (empty("No dead letters", html! { p { "A delivery lands here when its last attempt fails, and stays until you replay or discard it." } }))
+            ({
+                empty(
+                    "No dead letters",
+                    html! {
+                        p {
+                        "A delivery lands here when its last attempt fails, and stays until you replay or discard it."
+                        }
+                    },
+                )
+            })
         }
         (listing.pager)
     }))

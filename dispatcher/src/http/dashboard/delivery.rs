@@ -28,52 +28,130 @@ pub async fn show(State(store): State<Store>, visit: Visitor, Path(id): Path<Uui
         question: "Discard this delivery?",
         is_destructive: true,
     };
-    Ok(visit.page(Section::Deliveries, &delivery.event_type, html! {
-        div.heading {
-            h1 { (delivery.event_type) " " (status(delivery.status)) }
-            div.actions {
-                @if matches!(delivery.status, Status::Pending | Status::Processing) { a.button href=(path(id)) { "Refresh" } }
-                @if delivery.status != Status::Processing {
-                    (visit.form(&(path(id) + "/replay"), html! { button.primary { "Replay" } }))
-                    (visit.confirm(discard, html! { p { "It is removed with its attempts, and is not sent again. This cannot be undone." } }))
+    Ok(visit.page(
+        Section::Deliveries,
+        &delivery.event_type,
+        html! {
+            div.heading {
+                h1 { (delivery.event_type) " " (status(delivery.status)) }
+                div.actions {
+                    @if matches!(delivery.status, Status::Pending | Status::Processing) {
+                        a.button href=(path(id)) { "Refresh" }
+                    }
+                    @if delivery.status != Status::Processing {
+                        ({
+                            visit
+                                .form(
+                                    &(path(id) + "/replay"),
+                                    html! {
+                                        button.primary { "Replay" }
+                                    },
+                                )
+                        })
+                        ({
+                            visit
+                                .confirm(
+                                    discard,
+                                    html! {
+                                        p {
+                                        "It is removed with its attempts, and is not sent again. This cannot be undone."
+                                        }
+                                    },
+                                )
+                        })
+                    }
                 }
             }
-        }
-        dl.card {
-            dt { "Endpoint" } dd { a href=(endpoint::path(target.id)) { (title_of(&target)) } }
-            dt { "Project" } dd { (delivery.project) }
-            dt { "Created" } dd { (clock(delivery.created_at)) span.muted { " · " (when(delivery.created_at)) } }
-            @if let Some(next) = delivery.next_attempt_at { dt { "Next attempt" } dd { (clock(next)) span.muted { " · " (when(next)) } } }
-            @if let Some(error) = &delivery.last_error { dt { "Last error" } dd.bad { (error) } }
-            dt { "Delivery id" } dd { code { (id) } }
-            dt { "Event id" } dd { a href={ "/admin/deliveries?id=" (delivery.event_id) } { code { (delivery.event_id) } } }
-        }
-        h2 { "Attempts" }
-        @if attempt_log.is_empty() { p.card.muted { "None has ended yet." } } @else { (attempts(&attempt_log)) }
-        div.heading {
-            h2 { "Body" }
-            span.muted { @if shown.len() < body.len() { "The first " (number(shown.len() as i64)) " of " } (number(body.len() as i64)) " bytes, as sent" }
-        }
-        pre.card #body { (shown) }
-    }))
+            dl.card {
+                dt { "Endpoint" }
+                dd {
+                    a href=(endpoint::path(target.id)) { (title_of(&target)) }
+                }
+                dt { "Project" }
+                dd { (delivery.project) }
+                dt { "Created" }
+                dd {
+                    (clock(delivery.created_at))
+                    span.muted { " · " (when(delivery.created_at)) }
+                }
+                @if let Some(next) = delivery.next_attempt_at {
+                    dt { "Next attempt" }
+                    dd {
+                        (clock(next))
+                        span.muted { " · " (when(next)) }
+                    }
+                }
+                @if let Some(error) = &delivery.last_error {
+                    dt { "Last error" }
+                    dd.bad { (error) }
+                }
+                dt { "Delivery id" }
+                dd {
+                    code { (id) }
+                }
+                dt { "Event id" }
+                dd {
+                    a href={ "/admin/deliveries?id=" (delivery.event_id) } {
+                        code { (delivery.event_id) }
+                    }
+                }
+            }
+            h2 { "Attempts" }
+            @if attempt_log.is_empty() {
+                p.card.muted { "None has ended yet." }
+            } @else { (attempts(&attempt_log)) }
+            div.heading {
+                h2 { "Body" }
+                span.muted {
+                    @if shown.len() < body.len() { "The first " (number(shown.len() as i64)) " of " }
+                    (number(body.len() as i64))
+                    " bytes, as sent"
+                }
+            }
+            pre #body.card { (shown) }
+        },
+    ))
 }
 
 fn attempts(log: &[Attempt]) -> Markup {
     html! {
-        table.card.list #attempts {
-            thead { tr { th { "Attempt" } th { "Started" } th { "Status" } th.number { "Took" } th { "Error and answer" } } }
+        table #attempts.card.list {
+            thead {
+                tr {
+                    th { "Attempt" }
+                    th { "Started" }
+                    th { "Status" }
+                    th.number { "Took" }
+                    th { "Error and answer" }
+                }
+            }
             tbody {
                 @for attempt in log {
                     tr {
                         td data-label="Attempt" { (attempt.attempt) }
-                        td data-label="Started" { time { (clock(attempt.started_at)) } }
+                        td data-label="Started" {
+                            time { (clock(attempt.started_at)) }
+                        }
                         td data-label="Status" {
-                            span.badge.good[attempt.error.is_none()].bad[attempt.error.is_some()] { (attempt.http_status.map_or("no answer".into(), |code| code.to_string())) }
+                            span.badge.good[attempt.error.is_none()].bad[attempt.error.is_some()] {
+                                ({
+                                    attempt
+                                        .http_status
+                                        .map_or("no answer".into(), |code| code.to_string())
+                                })
+                            }
                         }
                         td.number data-label="Took" { (format!("{:.1} ms", attempt.response_time)) }
                         td.wide {
                             (attempt.error.as_deref().unwrap_or_default())
-                            @if let Some(response) = attempt.response.as_ref().filter(|response| !response.is_empty()) { pre { (response) } }
+                            @if let Some(response) = {
+                                attempt
+                                    .response
+                                    .as_ref()
+                                    .filter(|response| !response.is_empty())
+                            } {
+                                pre { (response) }
+                            }
                         }
                     }
                 }

@@ -18,40 +18,121 @@ pub async fn show(State(store): State<Store>, visit: Visitor, Path(id): Path<Uui
     let (ids, filter) = ([id], DeliveryFilter { endpoint: Some(id), ..DeliveryFilter::default() });
     let (endpoint, stats, recent) =
         tokio::try_join!(store.endpoint(id), store.endpoint_stats(&ids), store.deliveries(&filter, 10))?;
-    Ok(visit.page(Section::Endpoints, title_of(&endpoint), html! {
-        div.heading { h1 { (title_of(&endpoint)) " " (state(&endpoint)) } (actions(&visit, &endpoint)) }
-        @for stats in &stats {
-            div.figures {
-                (figure("Backlog", html! { a href={ "/admin/deliveries?status=pending&endpoint=" (id) } { (number(stats.pending)) } }))
-                (figure("Dead letters", html! { a.bad[stats.dead > 0] href={ "/admin/dead-letters?endpoint=" (id) } { (number(stats.dead)) } }))
-                (figure("Last success", stats.last_success_at.map_or(html! { "never" }, when)))
-                div.card.figure { span { "Last error" } p { (stats.last_error.as_deref().unwrap_or("none")) } }
+    Ok(visit.page(
+        Section::Endpoints,
+        title_of(&endpoint),
+        html! {
+            div.heading {
+                h1 { (title_of(&endpoint)) " " (state(&endpoint)) }
+                (actions(&visit, &endpoint))
             }
-        }
-        (details(&endpoint))
-        div.heading { h2 { "Recent deliveries" } a href={ "/admin/deliveries?endpoint=" (id) } { "See all" } }
-        @if recent.is_empty() { p.card.muted { "None yet. Send a test to try the receiver." } } @else { (deliveries::table(&visit, &recent, None)) }
-    }))
+            @for stats in &stats {
+                div.figures {
+                    ({
+                        figure(
+                            "Backlog",
+                            html! {
+                                a href = { "/admin/deliveries?status=pending&endpoint="(id) }
+                                { (number(stats.pending)) }
+                            },
+                        )
+                    })
+                    ({
+                        figure(
+                            "Dead letters",
+                            html! {
+                                a.bad[stats.dead > 0] href = {
+                                "/admin/dead-letters?endpoint="(id) } { (number(stats.dead))
+                                }
+                            },
+                        )
+                    })
+                    ({
+                        figure(
+                            "Last success",
+                            stats
+                                .last_success_at
+                                .map_or(
+                                    html! {
+                                        "never"
+                                    },
+                                    when,
+                                ),
+                        )
+                    })
+                    div.card.figure {
+                        span { "Last error" }
+                        p { (stats.last_error.as_deref().unwrap_or("none")) }
+                    }
+                }
+            }
+            (details(&endpoint))
+            div.heading {
+                h2 { "Recent deliveries" }
+                a href={ "/admin/deliveries?endpoint=" (id) } { "See all" }
+            }
+            @if recent.is_empty() {
+                p.card.muted { "None yet. Send a test to try the receiver." }
+            } @else { (deliveries::table(&visit, &recent, None)) }
+        },
+    ))
 }
 
 fn details(endpoint: &Endpoint) -> Markup {
     html! {
         dl.card {
-            dt { "URL" } dd { code { (endpoint.url) } }
-            @if let Some(description) = &endpoint.description { dt { "Description" } dd { (description) } }
-            dt { "Project" } dd { (endpoint.project) @if endpoint.internal { span.muted { " · may reach private networks" } } }
-            dt { "Events" } dd #events {
-                @for event in endpoint.events.iter().flatten() { code.tag { (event) } " " }
+            dt { "URL" }
+            dd {
+                code { (endpoint.url) }
+            }
+            @if let Some(description) = &endpoint.description {
+                dt { "Description" }
+                dd { (description) }
+            }
+            dt { "Project" }
+            dd {
+                (endpoint.project)
+                @if endpoint.internal {
+                    span.muted { " · may reach private networks" }
+                }
+            }
+            dt { "Events" }
+            dd #events {
+                @for event in endpoint.events.iter().flatten() {
+                    code.tag { (event) }
+                    " "
+                }
                 @if endpoint.events.is_none() { "Every type that is not opt-in" }
             }
-            dt { "Format" } dd { (endpoint.format) }
-            dt { "Timeout" } dd { (exactly(endpoint.timeout)) }
-            dt { "Retries after" } dd { (endpoint.retry_schedule.as_deref().map_or("the format's own ladder".into(), schedule)) }
-            @if let Some(most) = endpoint.max_in_flight { dt { "At once" } dd { "at most " (most) } }
-            @if let Some(rate) = endpoint.rate_limit { dt { "Rate limit" } dd { (rate) " a second" } }
-            @if !endpoint.header_names.is_empty() { dt { "Extra headers" } dd { (endpoint.header_names.join(", ")) } }
-            dt { "Created" } dd { (clock(endpoint.created_at)) }
-            dt { "Id" } dd { code { (endpoint.id) } }
+            dt { "Format" }
+            dd { (endpoint.format) }
+            dt { "Timeout" }
+            dd { (exactly(endpoint.timeout)) }
+            dt { "Retries after" }
+            dd { ({
+                endpoint
+                    .retry_schedule
+                    .as_deref()
+                    .map_or("the format's own ladder".into(), schedule)
+            }) }
+            @if let Some(most) = endpoint.max_in_flight {
+                dt { "At once" }
+                dd { "at most " (most) }
+            }
+            @if let Some(rate) = endpoint.rate_limit {
+                dt { "Rate limit" }
+                dd { (rate) " a second" }
+            }
+            @if !endpoint.header_names.is_empty() {
+                dt { "Extra headers" }
+                dd { (endpoint.header_names.join(", ")) }
+            }
+            dt { "Created" }
+            dd { (clock(endpoint.created_at)) }
+            dt { "Id" }
+            dd {
+                code { (endpoint.id) }
+            }
         }
     }
 }
@@ -65,19 +146,49 @@ fn actions(visit: &Visit, endpoint: &Endpoint) -> Markup {
         div.actions {
             (visit.button(&to("test"), "Send a test"))
             a.button href=(to("edit")) { "Edit" }
-            @if endpoint.paused { (visit.button(&to("resume"), "Resume")) } @else { (visit.button(&to("pause"), "Pause")) }
+            @if endpoint.paused { (visit.button(&to("resume"), "Resume")) } @else {
+                (visit.button(&to("pause"), "Pause"))
+            }
             @if endpoint.enabled {
-                (confirm("disable", "Disable", "Disable this endpoint?", html! {
-                    p { "It will miss every new event, and what is queued will end as dead letters. To hold events for later, pause it instead." }
-                }))
+                ({
+                    confirm(
+                        "disable",
+                        "Disable",
+                        "Disable this endpoint?",
+                        html! {
+                            p {
+                            "It will miss every new event, and what is queued will end as dead letters. To hold events for later, pause it instead."
+                            }
+                        },
+                    )
+                })
             } @else { (visit.button(&to("enable"), "Enable")) }
-            (confirm("rotate", "Rotate secret", "Replace the signing secret?", html! {
-                p { "The receiver will refuse deliveries until it has the new secret. They are retried as usual." }
-                @if endpoint.format == "standard" {
-                    label { "Also sign with the old secret for" input name="overlap" placeholder="such as 1 h; blank for no overlap"; }
-                }
-            }))
-            (confirm("delete", "Delete", "Delete this endpoint?", html! { p { "Its queued deliveries, dead letters and history go with it. This cannot be undone." } }))
+            ({
+                confirm(
+                    "rotate",
+                    "Rotate secret",
+                    "Replace the signing secret?",
+                    html! {
+                        p {
+                        "The receiver will refuse deliveries until it has the new secret. They are retried as usual."
+                        } @ if endpoint.format == "standard" { label {
+                        "Also sign with the old secret for" input name = "overlap"
+                        placeholder = "such as 1 h; blank for no overlap"; } }
+                    },
+                )
+            })
+            ({
+                confirm(
+                    "delete",
+                    "Delete",
+                    "Delete this endpoint?",
+                    html! {
+                        p {
+                        "Its queued deliveries, dead letters and history go with it. This cannot be undone."
+                        }
+                    },
+                )
+            })
         }
     }
 }

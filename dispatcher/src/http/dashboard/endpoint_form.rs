@@ -134,13 +134,34 @@ fn picker(known: &[EventType], values: &Fields) -> Markup {
             div.picker {
                 @for kind in known {
                     label.choice {
-                        input type="checkbox" name="event" value=(kind.name) checked[values.all("event").any(|chosen| chosen == kind.name)];
-                        span { code { (kind.name) } @if kind.opt_in { " " span.badge { "opt-in" } } @if let Some(text) = &kind.description { small { (text) } } }
+                        input
+                            type="checkbox"
+                            name="event"
+                            value=(kind.name)
+                            checked[values.all("event").any(|chosen| chosen == kind.name)];
+                        span {
+                            code { (kind.name) }
+                            @if kind.opt_in {
+                                " "
+                                span.badge { "opt-in" }
+                            }
+                            @if let Some(text) = &kind.description {
+                                small { (text) }
+                            }
+                        }
                     }
                 }
-                @for chosen in unknown { label.choice { input type="checkbox" name="event" value=(chosen) checked; code { (chosen) } } }
+                @for chosen in unknown {
+                    label.choice {
+                        input type="checkbox" name="event" value=(chosen) checked;
+                        code { (chosen) }
+                    }
+                }
             }
-            label { "Other types or prefixes" input name="other_events" value=[values.get("other_events")] placeholder="invoice.paid, order.*"; }
+            label {
+                "Other types or prefixes"
+                input name="other_events" value=[values.get("other_events")] placeholder="invoice.paid, order.*";
+            }
         }
     }
 }
@@ -157,43 +178,103 @@ async fn render(
         Some(endpoint) => ("Edit endpoint", path(endpoint.id) + "/edit", path(endpoint.id)),
         None => ("New endpoint", "/admin/endpoints/new".into(), "/admin/endpoints".into()),
     };
-    let input = |label: &str, name: &str, example: &str| html! { label { (label) input name=(name) value=[values.get(name)] placeholder=(example) autocomplete="off"; } };
+    let input = |label: &str, name: &str, example: &str| {
+        html! {
+            label {
+                (label)
+                input name=(name) value=[values.get(name)] placeholder=(example) autocomplete="off";
+            }
+        }
+    };
     let select = |label: &str, name: &str, options: &[(&str, &str)]| {
-        html! { label { (label) select name=(name) { @for (value, text) in options { option value=(value) selected[values.get(name) == Some(value)] { (text) } } } } }
+        html! {
+            label {
+                (label)
+                select name=(name) {
+                    @for (value, text) in options {
+                        option value=(value) selected[values.get(name) == Some(value)] { (text) }
+                    }
+                }
+            }
+        }
     };
     let header_names = existing.map(|endpoint| endpoint.header_names.join(", ")).filter(|names| !names.is_empty());
 
     let form = html! {
         fieldset.card.grid {
             legend { "Receiver" }
-            label.wide { "URL" input name="url" value=[values.get("url")] placeholder="https://example.com/webhooks" inputmode="url" required autofocus; }
+            label.wide {
+                "URL"
+                input
+                    name="url"
+                    value=[values.get("url")]
+                    placeholder="https://example.com/webhooks"
+                    inputmode="url"
+                    required
+                    autofocus;
+            }
             (input("Name", "name", "optional"))
             (select("Format", "format", &FORMATS))
-            @if existing.is_none() { (input("Project", "project", "default")) (input("Secret", "secret", "generated if blank")) }
+            @if existing.is_none() {
+                (input("Project", "project", "default"))
+                (input("Secret", "secret", "generated if blank"))
+            }
             div.wide { (input("Description", "description", "optional")) }
         }
         (picker(&known, values))
         fieldset.card.grid {
             legend { "Sending" }
             (input("Timeout", "timeout", "5 s"))
-            (input("Retry after", "retry_schedule", "1 min, 5 min, 30 min, 2 h; or none"))
+            ({
+                input(
+                    "Retry after",
+                    "retry_schedule",
+                    "1 min, 5 min, 30 min, 2 h; or none",
+                )
+            })
             (input("Requests at once", "max_in_flight", "adapts to the receiver"))
             (input("Requests a second", "rate_limit", "no limit"))
-            (select("Private networks", "internal", &[("", "Allowed only in project default"), ("true", "Allowed"), ("false", "Refused")]))
+            ({
+                select(
+                    "Private networks",
+                    "internal",
+                    &[
+                        ("", "Allowed only in project default"),
+                        ("true", "Allowed"),
+                        ("false", "Refused"),
+                    ],
+                )
+            })
             label.wide {
                 "Extra headers, one on each line"
-                textarea name="headers" rows="2" placeholder="Authorization: Bearer …" { (values.get("headers").unwrap_or_default()) }
+                textarea name="headers" rows="2" placeholder="Authorization: Bearer …" {
+                    (values.get("headers").unwrap_or_default())
+                }
             }
             @if let Some(names) = header_names {
-                label.choice.wide { input type="checkbox" name="drop_headers"; span { "Remove its present headers: " (names) small { "Any that are typed above replace them all." } } }
+                label.choice.wide {
+                    input type="checkbox" name="drop_headers";
+                    span {
+                        "Remove its present headers: "
+                        (names)
+                        small { "Any that are typed above replace them all." }
+                    }
+                }
             }
         }
-        div.actions { button.primary { @if existing.is_some() { "Save" } @else { "Create endpoint" } } a.button href=(back) { "Cancel" } }
+        div.actions {
+            button.primary {
+                @if existing.is_some() { "Save" } @else { "Create endpoint" }
+            }
+            a.button href=(back) { "Cancel" }
+        }
     };
     let content = html! {
         div.narrow {
             h1 { (title) }
-            @if let Some(problem) = &problem { p.notice.bad role="alert" { (problem.detail) } }
+            @if let Some(problem) = &problem {
+                p.notice.bad role="alert" { (problem.detail) }
+            }
             (visit.form(&action, form))
         }
     };

@@ -75,9 +75,17 @@ fn form(error: Option<&str>) -> Markup {
         html! {
             main.login {
                 form.card method="post" action="/admin/login" {
-                    h1.brand { img src="/admin/icon.svg" alt=""; "Firemoot" }
-                    @if let Some(error) = error { p.notice.bad role="alert" { (error) } }
-                    label { "Password" input type="password" name="password" autocomplete="current-password" autofocus required; }
+                    h1.brand {
+                        img src="/admin/icon.svg" alt="";
+                        "Firemoot"
+                    }
+                    @if let Some(error) = error {
+                        p.notice.bad role="alert" { (error) }
+                    }
+                    label {
+                        "Password"
+                        input type="password" name="password" autocomplete="current-password" autofocus required;
+                    }
                     button.primary { "Log in" }
                 }
             }

@@ -26,34 +26,86 @@ pub async fn show(State(store): State<Store>, visit: Visitor) -> Shown {
     Ok(visit.page(Section::Overview, "Overview", html! {
         h1 { "Overview" }
         @if is_paused {
-            p.notice.warn { "All sending is paused. Resume it with " code { "select firemoot.configure('paused', 'false')" } "." }
+            p.notice.warn {
+                "All sending is paused. Resume it with "
+                code { "select firemoot.configure('paused', 'false')" }
+                "."
+            }
         }
         div.figures {
-            (figure("Waiting", html! { a href="/admin/deliveries?status=pending" { (number(backlog.pending)) } }))
-            (figure("In flight", html! { a href="/admin/deliveries?status=processing" { (number(backlog.processing)) } }))
-            (figure("Longest overdue", html! { (backlog.oldest_due_age.map_or("none".into(), about)) }))
-            (figure("Dead letters", html! { a.bad[backlog.dead > 0] href="/admin/dead-letters" { (number(backlog.dead)) } }))
+            ({
+                figure(
+                    "Waiting",
+                    html! {
+                        a href = "/admin/deliveries?status=pending" { (number(backlog
+                        .pending)) }
+                    },
+                )
+            })
+            ({
+                figure(
+                    "In flight",
+                    html! {
+                        a href = "/admin/deliveries?status=processing" { (number(backlog
+                        .processing)) }
+                    },
+                )
+            })
+            ({
+                figure(
+                    "Longest overdue",
+                    html! {
+                        (backlog.oldest_due_age.map_or("none".into(), about))
+                    },
+                )
+            })
+            ({
+                figure(
+                    "Dead letters",
+                    html! {
+                        a.bad[backlog.dead > 0] href = "/admin/dead-letters" {
+                        (number(backlog.dead)) }
+                    },
+                )
+            })
         }
         section.card {
             div.heading {
-                h2 { "Attempts in " @match project { Some(project) => { "project " (project) }, None => "all projects" } }
+                h2 {
+                    "Attempts in "
+                    @match project {
+                        Some(project) => { "project " (project) }
+                        None => "all projects",
+                    }
+                }
                 div.actions {
-                    @if project.is_some() { a href=(query.link("project", None)) { "Show all projects" } }
+                    @if project.is_some() {
+                        a href=(query.link("project", None)) { "Show all projects" }
+                    }
                     nav.tabs aria-label="Time range" {
                         @for (name, ..) in RANGES {
-                            a href=(query.link("range", Some(name))) aria-current=[(name == range).then_some("true")] { (name) }
+                            a href=(query.link("range", Some(name))) aria-current=[(name == range).then_some("true")] {
+                                (name)
+                            }
                         }
                     }
                 }
             }
-            p.legend { span.key.good { (number(delivered)) " delivered" } span.key.bad { (number(failed)) " failed" } span.muted { "Times are UTC" } }
+            p.legend {
+                span.key.good { (number(delivered)) " delivered" }
+                span.key.bad { (number(failed)) " failed" }
+                span.muted { "Times are UTC" }
+            }
             (chart::bars(&buckets))
         }
         div.columns {
             section.card {
                 h2 { "Health" }
                 @for check in checks.iter().filter(|check| !check.ok) {
-                    div.notice.bad { strong { "Failing: " (check.check) } p { (check.detail) } }
+                    div.notice.bad {
+                        strong { "Failing: " (check.check) }
+                        p { (check.detail) }
+                    }
                 }
                 ul.checks aria-label="Checks that pass" {
                     @for check in checks.iter().filter(|check| check.ok) {
@@ -64,18 +116,35 @@ pub async fn show(State(store): State<Store>, visit: Visitor) -> Shown {
             section.card {
                 div.heading {
                     h2 { "Projects" }
-                    form { input type="hidden" name="range" value=(range); input type="search" name="project" placeholder="Chart a project" aria-label="Chart a project"; }
+                    form {
+                        input type="hidden" name="range" value=(range);
+                        input type="search" name="project" placeholder="Chart a project" aria-label="Chart a project";
+                    }
                 }
                 @if projects.is_empty() {
-                    p.muted { "Nothing was sent in the last " (range) ". " a href="/admin/endpoints" { "Add an endpoint" } ", then emit an event:" }
+                    p.muted {
+                        "Nothing was sent in the last "
+                        (range)
+                        ". "
+                        a href="/admin/endpoints" { "Add an endpoint" }
+                        ", then emit an event:"
+                    }
                     pre { "select firemoot.emit('order.paid', '{\"id\": 1}');" }
                 } @else {
                     table {
-                        thead { tr { th { "Project" } th.number { "Delivered" } th.number { "Failed" } } }
+                        thead {
+                            tr {
+                                th { "Project" }
+                                th.number { "Delivered" }
+                                th.number { "Failed" }
+                            }
+                        }
                         tbody {
                             @for row in &projects {
                                 tr {
-                                    td { a href=(query.link("project", Some(&row.project))) { (row.project) } }
+                                    td {
+                                        a href=(query.link("project", Some(&row.project))) { (row.project) }
+                                    }
                                     td.number { (number(row.delivered)) }
                                     td.number.bad[row.failed > 0] { (number(row.failed)) }
                                 }

@@ -53,20 +53,33 @@ impl Visit {
         let body = html! {
             a.skip href="#content" { "Skip to the content" }
             header {
-                a.brand href="/admin" { img src="/admin/icon.svg" alt=""; "Firemoot" }
+                a.brand href="/admin" {
+                    img src="/admin/icon.svg" alt="";
+                    "Firemoot"
+                }
                 nav aria-label="Sections" {
                     @for (place, path, name) in NAVIGATION {
                         a href=(path) aria-current=[(place == section).then_some("page")] { (name) }
                     }
                 }
-                (self.form("/admin/logout", html! { button.quiet { "Log out" } }))
+                ({
+                    self.form(
+                        "/admin/logout",
+                        html! {
+                            button.quiet { "Log out" }
+                        },
+                    )
+                })
             }
             main #content {
                 @match notice {
                     Some(Notice::Done(text)) => p.notice.good role="status" { (text) },
                     Some(Notice::Failed(text)) => p.notice.bad role="alert" { (text) },
                     Some(Notice::Secret(secret)) => div.notice.warn role="status" {
-                        p { strong { "Copy this signing secret now." } " It is not shown again." }
+                        p {
+                            strong { "Copy this signing secret now." }
+                            " It is not shown again."
+                        }
                         code #secret { (secret) }
                     },
                     None => {}
@@ -78,11 +91,21 @@ impl Visit {
     }
 
     pub fn form(&self, action: &str, content: Markup) -> Markup {
-        html! { form method="post" action=(action) { input type="hidden" name="csrf" value=(self.session.csrf); (content) } }
+        html! {
+            form method="post" action=(action) {
+                input type="hidden" name="csrf" value=(self.session.csrf);
+                (content)
+            }
+        }
     }
 
     pub fn button(&self, action: &str, label: &str) -> Markup {
-        self.form(action, html! { button { (label) } })
+        self.form(
+            action,
+            html! {
+                button { (label) }
+            },
+        )
     }
 
     pub fn confirm(&self, asked: Confirmation<'_>, details: Markup) -> Markup {

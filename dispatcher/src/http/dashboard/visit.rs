@@ -102,7 +102,13 @@ impl Visit {
 
     fn explain(&self, Trouble(status, detail): &Trouble) -> Response {
         let title = status.canonical_reason().unwrap_or("Error");
-        let content = html! { h1 { (title) } p.notice.bad role="alert" { (detail) } p { a href="/admin" { "Go to the overview" } } };
+        let content = html! {
+            h1 { (title) }
+            p.notice.bad role="alert" { (detail) }
+            p {
+                a href="/admin" { "Go to the overview" }
+            }
+        };
         (*status, self.page(Section::None, title, content)).into_response()
     }
 }

@@ -58,14 +58,23 @@ pub fn status(status: Status) -> Markup {
         Status::Dead => "bad",
         Status::Pending | Status::Processing => "warn",
     };
-    html! { span.badge.(tone) { (status.name()) } }
+    html! {
+        span.badge.(tone) { (status.name()) }
+    }
 }
 
 pub fn state(endpoint: &Endpoint) -> Markup {
     html! {
-        @if !endpoint.enabled { span.badge { "disabled" } " " }
-        @if endpoint.paused { span.badge.warn { "paused" } }
-        @if endpoint.enabled && !endpoint.paused { span.badge.good { "active" } }
+        @if !endpoint.enabled {
+            span.badge { "disabled" }
+            " "
+        }
+        @if endpoint.paused {
+            span.badge.warn { "paused" }
+        }
+        @if endpoint.enabled && !endpoint.paused {
+            span.badge.good { "active" }
+        }
     }
 }
 
@@ -74,18 +83,32 @@ pub fn title_of(endpoint: &Endpoint) -> &str {
 }
 
 pub fn empty(title: &str, advice: Markup) -> Markup {
-    html! { div.card.empty { h2 { (title) } (advice) } }
+    html! {
+        div.card.empty {
+            h2 { (title) }
+            (advice)
+        }
+    }
 }
 
 pub fn figure(label: &str, value: Markup) -> Markup {
-    html! { div.card.figure { span { (label) } strong { (value) } } }
+    html! {
+        div.card.figure {
+            span { (label) }
+            strong { (value) }
+        }
+    }
 }
 
 pub fn pager(first: Option<String>, next: Option<String>) -> Markup {
     html! {
         nav.actions.pager aria-label="Pages" {
-            @if let Some(link) = first { a.button href=(link) { "First page" } }
-            @if let Some(link) = next { a.button href=(link) rel="next" { "Next page" } }
+            @if let Some(link) = first {
+                a.button href=(link) { "First page" }
+            }
+            @if let Some(link) = next {
+                a.button href=(link) rel="next" { "Next page" }
+            }
         }
     }
 }

@@ -12,7 +12,8 @@ use uuid::Uuid;
 use super::{Problem, Result, Store};
 use crate::database::Params;
 
-const COLUMNS: &str = "id, event_id, endpoint_id, project, event_type, status, attempts, next_attempt_at, last_status, last_error, created_at";
+const COLUMNS: &str = "id, event_id, endpoint_id, project, event_type, status, attempts, next_attempt_at,
+    last_status, last_error, created_at";
 /// How long a test waits for its turn, beyond the endpoint's timeout.
 const TEST_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -120,7 +121,8 @@ impl Store {
     }
 
     async fn attempts(&self, delivery: Uuid) -> Result<Vec<Attempt>> {
-        let sql = "select attempt, started_at, extract(epoch from duration) * 1000 as response_time, status as http_status, error, response
+        let sql = "select attempt, started_at, extract(epoch from duration) * 1000 as response_time,
+                          status as http_status, error, response
                    from firemoot.attempts where delivery_id = $1 order by started_at";
         self.all(sql, &[(&delivery, Type::UUID)]).await
     }

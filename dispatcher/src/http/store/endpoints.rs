@@ -18,7 +18,8 @@ const COLUMNS: &str =
 
 /// The arguments that `create_endpoint` and `update_endpoint` share. `$1` to `$3` are each one's own.
 const ARGUMENTS: &str = "url => $4, format => $5, events => $6, description => $7, enabled => $8, headers => $9,
-    timeout => $10::interval, retry_schedule => $11::interval[], max_in_flight => $12, rate_limit => $13, name => $14, internal => $15";
+    timeout => $10::interval, retry_schedule => $11::interval[], max_in_flight => $12, rate_limit => $13,
+    name => $14, internal => $15";
 
 #[derive(Deserialize, Serialize, ToSchema)]
 #[serde(rename_all(serialize = "camelCase"))]

@@ -46,7 +46,8 @@ pub struct EventType {
 
 impl Store {
     pub async fn backlog(&self) -> Result<Backlog> {
-        let sql = "select pending, processing, dead, extract(epoch from oldest_due_age) as oldest_due_age from firemoot.backlog";
+        let sql = "select pending, processing, dead, extract(epoch from oldest_due_age) as oldest_due_age
+                   from firemoot.backlog";
         Ok(self.first(sql, &[]).await?.expect("the view has one row"))
     }
 
@@ -62,7 +63,8 @@ impl Store {
     pub async fn activity(&self, project: Option<&str>, minutes: i32, count: i32) -> Result<Vec<Bucket>> {
         let sql = "select start, coalesce(delivered, 0) as delivered, coalesce(failed, 0) as failed
                    from make_interval(mins => $2) span
-                   cross join lateral (select date_bin(span, now(), '2000-01-01Z') - n * span from generate_series(0, $3 - 1) n) spans (start)
+                   cross join lateral (select date_bin(span, now(), '2000-01-01Z') - n * span
+                                       from generate_series(0, $3 - 1) n) spans (start)
                    left join (select date_bin(make_interval(mins => $2), bucket, '2000-01-01Z') as start,
                                      sum(delivered) as delivered, sum(failed) as failed
                               from firemoot.activity where $1 is null or project = $1 group by 1) sums using (start)
