@@ -51,6 +51,8 @@ fn pg_upgrade_keeps_the_queue_and_the_wiring() {
     let db = old.database();
     fill(&db, &receiver);
     let before = stored(&db);
+    // Postgres 15.20 gives every column this option, and an 18 from before that release refuses any table with it.
+    db.run("update pg_attribute set attoptions = null where attoptions::text like '%pg_attver=%'");
     old.stop("INT");
 
     let mut upgrade = as_server_user(new_bin.join("pg_upgrade"));

@@ -106,6 +106,8 @@ impl Storm<'_> {
 
                 let session = connect(&url);
                 session.wait_for(&format!("select pending < {round} from firemoot.backlog"));
+                // A real server has checkpoints between its crashes. Without one, a crash forgets the space that vacuum freed.
+                session.run("checkpoint");
                 samples.push(sample(&session, &dispatchers[0]));
                 receiver.take();
             }
