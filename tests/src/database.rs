@@ -10,7 +10,7 @@ use postgres::{Client, Config, NoTls};
 use serde_json::Value;
 use uuid::Uuid;
 
-use crate::{Cluster, Process, Receiver, SECRET, firemoot, output_of, scratch, until};
+use crate::{Cluster, Process, Receiver, SECRET, firemoot, memory, output_of, scratch, until};
 
 pub struct Session {
     client: RefCell<Client>,
@@ -231,6 +231,19 @@ impl<'a> Database<'a> {
     #[track_caller]
     pub fn dispatcher(&self) -> Process {
         Process::dispatcher(&mut self.dispatch())
+    }
+
+    /// The most MB that a backend takes to run it, without the shared buffers that it touches.
+    pub fn peak_memory_during(&self, sql: &'static str) -> u64 {
+        let session = self.session();
+        let (pid, mut peak) = (session.pid(), 0);
+        let running = std::thread::spawn(move || (session.run(sql), session));
+        until(sql, || {
+            peak = peak.max(memory(pid, "RssAnon").unwrap());
+            running.is_finished()
+        });
+        running.join().unwrap();
+        peak
     }
 
     pub fn dump(&self, options: &[&str]) -> String {

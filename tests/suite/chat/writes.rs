@@ -139,3 +139,23 @@ fn with_no_endpoint_for_an_event_nothing_is_looked_up() {
     check(&db, &[(POST, &[])]);
     assert_mentions(&db.error("insert into reactions values ('m', 'bob', 'like')"), &["looked up", "schema \"chat\""]);
 }
+
+#[test]
+fn a_repeatable_read_writer_obeys_endpoints_that_change_before_it_commits() {
+    let db = chat();
+    let writer = db.session();
+    writer.run(&format!("begin isolation level repeatable read; {POST}; update chat.messages set text = 'edited'"));
+    db.run("select firemoot.delete_endpoint(id) from firemoot.endpoints");
+    db.sink("");
+    writer.run("commit");
+    assert_eq!(db.take_types(), ["message.new", "message.updated"]);
+}
+
+#[test]
+fn a_large_import_commits_in_bounded_memory() {
+    let db = chat();
+    let import =
+        "insert into chat.messages (id, cid, user_id) select n, 'messaging:a', 'ann' from generate_series(1, 100000) n";
+    assert!(db.peak_memory_during(import) < 30);
+    assert_eq!(db.one::<i64>("select pending from firemoot.backlog"), 100_000);
+}

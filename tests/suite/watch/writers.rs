@@ -120,24 +120,11 @@ fn a_million_rows_in_one_statement_or_backfill_stay_in_bounded_memory() {
     let db = Database::create();
     db.sink("");
     db.run("create unlogged table big (id int, tags text[]); select firemoot.watch('big', condition => 'new.id > 0')");
-    // A backend's own memory, without the shared buffers that it has touched.
-    let peak_during = |sql: &'static str| {
-        let session = db.session();
-        let pid = session.pid();
-        let running = std::thread::spawn(move || (session.run(sql), session));
-        let mut peak = 0;
-        until(sql, || {
-            peak = peak.max(memory(pid, "RssAnon").unwrap());
-            running.is_finished()
-        });
-        running.join().unwrap();
-        peak
-    };
     for sql in [
         "insert into big select n, array[md5(n::text)] from generate_series(1, 1000000) n",
         "select firemoot.backfill('big')",
     ] {
-        let peak = peak_during(sql);
+        let peak = db.peak_memory_during(sql);
         assert!(peak < 50, "{peak} MB for {sql}");
     }
     assert_eq!(db.one::<i64>("select pending from firemoot.backlog"), 2_000_000);
