@@ -5,7 +5,7 @@ export PG PG_CONFIG DESTDIR INSTALL
 # Passed to the test or benchmark binary: `make test ARGS=watch`, `make bench ARGS=drain`.
 ARGS ?=
 
-.PHONY: build demo test test-release soak bench lint install package
+.PHONY: build demo test test-release test-citus soak bench lint install package
 
 build:
 	@scripts/build
@@ -19,6 +19,9 @@ test:
 
 test-release:
 	@scripts/test-release
+
+test-citus:
+	@scripts/with-postgres scripts/test-citus $(ARGS)
 
 soak:
 	@NEIGHBOURS=1 scripts/with-postgres scripts/test --ignored --nocapture faults::soak

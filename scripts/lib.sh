@@ -117,17 +117,17 @@ cargo_extension() {
     cargo "$1" --locked -p firemoot-extension --no-default-features --features "pg$MAJOR" "${@:2}"
 }
 
-# Leaves the library, the control file and the scripts in $TARGET/extension/$MAJOR.
+# Leaves the library, the control file and the scripts in $TARGET/release/extension/$MAJOR.
 build_extension() {
-  local out=$TARGET/extension/$MAJOR upgrade
+  local out=$TARGET/release/extension/$MAJOR upgrade
   cargo_extension build --release
   rm -rf "$out"
-  mkdir -p "$out"
+  mkdir -p "$out/share"
   cp "$TARGET/release/libfiremoot_extension.so" "$out/firemoot.so"
-  sed "s/@VERSION@/$VERSION/" extension/firemoot.control >"$out/firemoot.control"
-  scripts/join-sql native "$VERSION" sql/native/install.sql >"$out/firemoot--$VERSION.sql"
+  sed "s/@VERSION@/$VERSION/" extension/firemoot.control >"$out/share/firemoot.control"
+  scripts/join-sql native "$VERSION" sql/native/install.sql >"$out/share/firemoot--$VERSION.sql"
   for upgrade in sql/upgrades/*.sql; do
-    scripts/join-sql native "$VERSION" "$upgrade" >"$out/firemoot--$(basename "$upgrade" .sql)--$VERSION.sql"
+    scripts/join-sql native "$VERSION" "$upgrade" >"$out/share/firemoot--$(basename "$upgrade" .sql)--$VERSION.sql"
   done
 }
 
@@ -140,9 +140,9 @@ build_all() {
 
 # Copies the built extension into its Postgres, under the root given. The rest is a command to run it through.
 install_extension() {
-  local built=$TARGET/extension/$MAJOR
+  local built=$TARGET/release/extension/$MAJOR
   "${@:2}" install -D -m 755 -t "$1$("$PG_CONFIG" --pkglibdir)" "$built/firemoot.so"
-  "${@:2}" install -D -m 644 -t "$1$("$PG_CONFIG" --sharedir)/extension" "$built"/*.control "$built"/*.sql
+  "${@:2}" install -D -m 644 -t "$1$("$PG_CONFIG" --sharedir)/extension" "$built"/share/*
 }
 
 # Makes a copy of the chosen Postgres under that root. Postgres finds its files relative to its binary.

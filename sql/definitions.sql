@@ -4,6 +4,7 @@
 
 \ir :install/ids.sql
 \ir primitives.sql
+\ir citus/nodes.sql
 \ir :install/waking.sql
 \ir operations/settings.sql
 \ir operations/publications.sql
@@ -43,6 +44,7 @@
 \ir :install/migrations.sql
 \ir operations/chores.sql
 \ir operations/health.sql
+\ir :install/citus.sql
 \ir access/tokens.sql
 \ir access/forms.sql
 \ir operations/planner_statistics.sql

@@ -1,6 +1,7 @@
 //! What this dispatcher measures. No label holds a URL or grows with the number of endpoints.
 
-use std::sync::Mutex;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use prometheus_client::metrics::counter::Counter;
@@ -9,6 +10,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Registry, Unit};
 use uuid::Uuid;
 
+use crate::dispatch::chores::Worker;
 use crate::dispatch::delivery::Attempt;
 
 pub type Labels = Vec<(&'static str, String)>;
@@ -44,6 +46,7 @@ pub struct Metrics {
     request_time: Histogram,
     delivery_time: Histogram,
     database_answered_at: Mutex<Option<Instant>>,
+    workers: Mutex<BTreeMap<Worker, Arc<Metrics>>>,
 }
 
 impl Metrics {
@@ -61,9 +64,24 @@ impl Metrics {
             request_time: families.request_time.get_or_create_owned(&labels),
             delivery_time: families.delivery_time.get_or_create_owned(&labels),
             database_answered_at: Mutex::default(),
+            workers: Mutex::default(),
             families: families.clone(),
             labels,
         }
+    }
+
+    pub fn add_worker(&self, worker: Worker, name: &str) -> Arc<Metrics> {
+        let metrics = Arc::new(Metrics::new(&self.families, name));
+        self.workers.lock().expect("not poisoned").insert(worker, metrics.clone());
+        metrics
+    }
+
+    pub fn forget_worker(&self, worker: &Worker) {
+        self.workers.lock().expect("not poisoned").remove(worker);
+    }
+
+    pub fn workers(&self) -> Vec<Arc<Metrics>> {
+        self.workers.lock().expect("not poisoned").values().cloned().collect()
     }
 
     pub fn record(&self, attempt: &Attempt, deliveries: impl Iterator<Item = Uuid>, is_tenants: bool) {

@@ -75,6 +75,7 @@ return (select case
   when entity = 'messages' and relkind not in ('r', 'p') then 'is a view, and messages need a table'
   when entity = 'messages' and relnamespace <> home then format('is not in schema %s', home)
   when not pg_has_role(relowner, 'usage') then format('belongs to %s, and only its owner can wire it', relowner::regrole)
+  when firemoot_private.is_citus_table(relation) then 'is a Citus table, and chat needs plain tables on the coordinator'
   when relforcerowsecurity and relrowsecurity then 'forces row security, which would hide rows from events' end
   from pg_class where oid = relation);
 

@@ -1,4 +1,4 @@
-create or replace view firemoot.endpoints as
+create or replace view firemoot_private.local_endpoints as
 select id, name, internal, project, firemoot_private.masked_url(url) as url, description, format, events,
        enabled, paused, timeout, retry_schedule, max_in_flight, rate_limit, created_at,
        array(select jsonb_object_keys(headers)) as header_names,
@@ -12,6 +12,7 @@ select id, name, internal, project, firemoot_private.masked_url(url) as url, des
          where ending > now()) end as overlap_until
 from firemoot_private.live_endpoint
 left join firemoot_private.endpoint_state on endpoint_id = id;
+create or replace view firemoot.endpoints as table firemoot_private.local_endpoints;
 comment on view firemoot.endpoints is 'Where events are sent. Secrets, header values and URL passwords are not shown.';
 
 create or replace function firemoot_private.store_endpoint(e firemoot_private.endpoint) returns void
@@ -31,6 +32,19 @@ begin atomic
       envelope = e.envelope, all_projects = e.all_projects, older_secrets = e.older_secrets, revision = e.revision
   where id = e.id;
 end;
+
+-- False if its id or its name is taken.
+create or replace function firemoot_private.add_endpoint(e firemoot_private.endpoint) returns boolean
+language plpgsql as $$
+begin
+  insert into firemoot_private.endpoint select e.* on conflict do nothing;
+  if not found then
+    return false;
+  end if;
+  insert into firemoot_private.pace values (e.id, e.created_at);
+  perform firemoot_private.ensure_state(e.id);
+  return true;
+end $$;
 
 create or replace function firemoot.create_endpoint(
   url text, secret text = null, format text = 'stream', events text[] = null,
@@ -59,10 +73,7 @@ begin
     e.secret := coalesce(secret, firemoot_private.new_secret());
     e.created_at := clock_timestamp();
     e := firemoot_private.checked_endpoint(e);
-    insert into firemoot_private.endpoint select e.* on conflict do nothing;
-    if found then
-      insert into firemoot_private.pace values (e.id, e.created_at);
-      perform firemoot_private.ensure_state(e.id);
+    if firemoot_private.add_endpoint(e) then
       return (e.id, firemoot_private.masked_url(e.url), e.secret, e.enabled, e.format);
     end if;
   end loop;
@@ -130,7 +141,10 @@ begin
   elsif not suspended then
     perform firemoot_private.resume(e.id);
   end if;
-  select * into updated from firemoot.endpoints x where x.id = e.id;
+  if suspended is not null then
+    perform firemoot_private.share('suspension', e.id::text, suspended::text);
+  end if;
+  select * into updated from firemoot_private.local_endpoints x where x.id = e.id;
   return updated;
 end $$;
 comment on function firemoot.update_endpoint is

@@ -17,7 +17,8 @@ begin
                        watch.name, old_name, new_name),
       hint = 'If it should be sent, first call firemoot.watch with both columns listed.';
   end if;
-  if is_private or old_name = any (watch.exclude) or options -> 'names' ? old_name or options -> 'changed_names' ? old_name then
+  if not options ? 'sharded'
+     and (is_private or old_name = any (watch.exclude) or options -> 'names' ? old_name or options -> 'changed_names' ? old_name) then
     perform firemoot_private.lift('watch', watch.name, '', format('renaming column %I of %s', old_name, watch.relation));
     update firemoot_private.lifted set definition = jsonb_set(definition, '{unlisted}', to_jsonb(watch.unlisted || new_name))
     where (kind, wiring) = ('watch', watch.name) and is_private;
@@ -87,6 +88,9 @@ language plpgsql set "firemoot.is_rewiring" = on as $$
 declare
   tables constant oid[] := firemoot_private.tables_under(target);
 begin
+  if firemoot_private.has_citus() then
+    perform firemoot_private.guard_sharded_watches(target, change, name);
+  end if;
   case change
     when 'retype column', 'drop column' then
       perform firemoot_private.lift_readers(tables, name, change = 'drop column', format(

@@ -1,6 +1,7 @@
 -- Which tables and columns the wiring reads, and which of their former names now belong to others.
 
 -- Column 0 is the table itself. A column that a watch only hides is not `is_read`.
+-- A watch on a Citus table is left out: lifting it takes a superuser, and Citus lets only one role change a table in a transaction.
 create or replace view firemoot_private.wiring_use as
 select 'watch' as kind, options ->> 'name' as wiring, '' as entity, refobjid as relation, refobjsubid as column_number,
        part.oid <> seal.oid or refobjsubid = 0 or options ->> 'list' = 'columns' as is_read,
@@ -10,6 +11,7 @@ join pg_trigger part on (classid, objid, refclassid, refobjid) = (part.tableoid,
 join pg_trigger seal on (seal.tgrelid, seal.tgname) = (part.tgrelid, regexp_replace(part.tgname, '_sql$', '_seal')::name)
 cross join lateral (select firemoot_private.trigger_options(seal.tgargs) where seal.tgfoid = 'firemoot.watch_seal'::regproc
                     offset 0) stored (options)
+where not options ? 'sharded'
 union all
 select 'chat', mapping, entity, refobjid, refobjsubid, true, true
 from pg_depend

@@ -3,4 +3,5 @@
 \ir ../storage.sql
 \ir ../chat/storage.sql
 \ir ../migrations/tables.sql
+\ir ../citus/table.sql
 \ir ../definitions.sql

@@ -45,7 +45,7 @@ end $$;
 create or replace view firemoot_private.watch as
 select options ->> 'name' as name, tgrelid::regclass as relation, left(tgname, -length('_seal')) as trigger_name, options
 from (select tgrelid, tgname, firemoot_private.trigger_options(tgargs) as options
-      from pg_trigger where tgfoid = 'firemoot.watch_seal'::regproc offset 0) seal;
+      from pg_trigger where tgfoid = 'firemoot.watch_seal'::regproc and right(tgname, 5) = '_seal' offset 0) seal;
 
 -- The lists also hold the names that are kept for a column which may come back.
 create or replace view firemoot_private.watch_definition as
@@ -68,11 +68,16 @@ from firemoot_private.watch,
      coalesce(firemoot_private.trigger_columns(relation, trigger_name || '_seal')
               || firemoot_private.text_array(options -> 'names'), '{}') listed;
 
--- The triggers that emit, apart from partitions' copies.
+create or replace function firemoot_private.as_trigger_argument(argument text) returns bytea
+language sql stable
+return convert_to(argument, 'UTF8') || decode('00', 'hex');
+
+-- The triggers that emit, apart from partitions' and shards' copies.
 create or replace view firemoot_private.row_trigger as
 select oid as trigger_id, tgrelid::regclass as relation, tgname as trigger_name, tgdeferrable as is_deferred, tgfoid as function
 from pg_trigger
-where tgparentid = 0 and (tgfoid = 'firemoot.chat_trigger'::regproc or (tgfoid = 'firemoot.watch_trigger'::regproc and tgqual is null));
+where tgparentid = 0 and (tgfoid = 'firemoot.chat_trigger'::regproc or (
+  tgfoid = 'firemoot.watch_trigger'::regproc and tgqual is null and tgargs in ('', firemoot_private.as_trigger_argument(tgname))));
 
 -- Prepares the watch's expressions as a write would.
 create or replace function firemoot_private.check_watch(relation regclass, trigger_name text) returns void
@@ -82,10 +87,12 @@ create or replace function firemoot_private.store_seal(relation regclass, option
 language plpgsql as $$
 begin
   execute format(
-    'create or replace trigger %I after truncate %s on %s for each statement execute function firemoot.watch_seal(%L)',
+    'create or replace trigger %I after %s %s on %s for each statement %s execute function firemoot.watch_seal(%L)',
     firemoot_private.watch_trigger_name(options ->> 'name') || '_seal',
+    -- Citus gives shards no TRUNCATE triggers.
+    case when options ->> 'sharded' is null then 'truncate' else 'delete' end,
     'or update of ' || firemoot_private.quoted_list(firemoot_private.among(listed, firemoot_private.column_names(relation))),
-    relation, jsonb_strip_nulls(options));
+    relation, case when options ->> 'sharded' is not null then 'when (false)' end, jsonb_strip_nulls(options));
 end $$;
 
 -- A row trigger that is there already is kept as it is.
@@ -94,6 +101,8 @@ language plpgsql as $$
 declare
   trigger_name constant text := firemoot_private.watch_trigger_name(watch.name);
   present constant text[] := firemoot_private.column_names(watch.relation);
+  -- sql/citus/shards.sql says what this is for.
+  argument constant text := case when firemoot_private.is_citus_table(watch.relation) then trigger_name end;
   has_definition constant boolean :=
     num_nonnulls(watch.changed, watch.condition, watch.payload, watch.project, watch.ordering_key) > 0;
 begin
@@ -103,22 +112,23 @@ begin
     -- A hidden column's name stays hidden even once the column has another.
     'names', coalesce(firemoot_private.among(watch.exclude, '{}', false), firemoot_private.among(watch.columns, present, false)),
     'changed_names', firemoot_private.among(watch.changed, present, false), 'unlisted', watch.unlisted,
-    'given_exclude', watch.given_exclude,
+    'given_exclude', watch.given_exclude, 'sharded', argument,
     'definition', has_definition, 'condition', watch.condition is not null, 'payload', watch.payload is not null,
     'ordering_key', nullif(watch.ordering_key is not null, false)), coalesce(watch.columns, watch.exclude));
   if has_definition then
     perform firemoot_private.run_as(author, format(
       'create trigger %I after update %s on %s for each row
-         when (false and firemoot.watch_expressions(%s, %s, %s%s)) execute function firemoot.watch_trigger()',
+         when (false and firemoot.watch_expressions(%s, %s, %s%s)) execute function firemoot.watch_trigger(%s)',
       trigger_name || '_sql', 'of ' || firemoot_private.quoted_list(firemoot_private.among(watch.changed, present)),
       watch.relation, coalesce(watch.condition, 'null'), coalesce(watch.payload, 'null'), coalesce(watch.project, 'null'),
-      ', ' || watch.ordering_key));
+      ', ' || watch.ordering_key, quote_literal(argument)));
     -- So that updates do not even read the clause.
     execute format('alter table %s disable trigger %I', watch.relation, trigger_name || '_sql');
+    perform firemoot_private.check_shard_expressions(watch.relation, trigger_name) where argument is not null;
   end if;
   if not exists (select from pg_trigger where (tgrelid, tgname) = (watch.relation, trigger_name)) then
-    execute format('create trigger %I after %s on %s for each row execute function firemoot.watch_trigger()',
-                   trigger_name, array_to_string(watch.operations, ' or '), watch.relation);
+    execute format('create trigger %I after %s on %s for each row execute function firemoot.watch_trigger(%s)',
+                   trigger_name, array_to_string(watch.operations, ' or '), watch.relation, quote_literal(argument));
     if not watch.enabled then
       execute format('alter table %s disable trigger %I', watch.relation, trigger_name);
     end if;

@@ -17,7 +17,7 @@ declare
       firemoot_private.stored_watch firemoot_private.resolve_watch
       firemoot_private.view_table firemoot_private.inbox_body firemoot_private.inbox_event_id firemoot_private.wrapped
       firemoot_private.event_id_of firemoot_private.time_text firemoot_private.is_test firemoot_private.own_types
-      firemoot_private.opt_in_chat_types',
+      firemoot_private.opt_in_chat_types firemoot_private.cluster_health',
 
     'firemoot_emitter', 'firemoot.emit',
 
@@ -29,7 +29,7 @@ declare
     'firemoot_dispatcher', '
       firemoot.dispatch_protocol firemoot.dispatch_join firemoot.dispatch_wait firemoot.dispatch_poll
       firemoot.dispatch_claim firemoot.dispatch_body firemoot.dispatch_deadline firemoot.dispatch_settle
-      firemoot.dispatch_chores firemoot.backlog firemoot.trouble',
+      firemoot.dispatch_chores firemoot.dispatch_workers firemoot.backlog firemoot.trouble',
 
     'firemoot_admin', '
       firemoot.configure firemoot.create_endpoint firemoot.update_endpoint firemoot.rotate_secret
@@ -51,7 +51,8 @@ declare
       firemoot_private.default_watch_name firemoot_private.listed_columns firemoot_private.operation_list
       firemoot_private.bound_argument firemoot_private.check_watchable firemoot_private.create_watch
       firemoot_private.watch_trigger_name firemoot_private.check_watch
-      firemoot_private.backfill_watch firemoot_private.run_backfill firemoot_private.wait_for_writers
+      firemoot_private.backfill_watch firemoot_private.backfill_table firemoot_private.run_backfill
+      firemoot_private.run_shard_backfill firemoot_private.wait_for_writers
       firemoot_private.tables_under firemoot_private.lock_politely firemoot_private.blocks_a_user_of firemoot_private.stop_writers
       firemoot_private.hold_ordered_endpoints firemoot_private.callers_scope firemoot_private.run_as
       firemoot_private.quoted_list firemoot_private.watch_definition firemoot_private.row_trigger
@@ -65,7 +66,9 @@ declare
       firemoot_private.table_problem firemoot_private.resolve_entity firemoot_private.mapping_problems
       firemoot_private.adopt_chat_view firemoot_private.drop_chat_view firemoot_private.check_chat
       firemoot_private.find_schema firemoot_private.mappings_in firemoot_private.mapping_name
-      firemoot_private.wire_entity firemoot_private.report_mapping firemoot_private.create_mapping '
+      firemoot_private.wire_entity firemoot_private.report_mapping firemoot_private.create_mapping
+      firemoot_private.has_citus firemoot_private.citus_role firemoot_private.is_citus_table firemoot_private.join_cluster
+      firemoot_private.as_trigger_argument firemoot_private.check_shardable firemoot_private.check_shard_expressions '
       -- A portable install's trigger functions run as their table's owner, who is an admin.
       'firemoot_private.enqueue firemoot_private.is_wanted firemoot_private.key_digest firemoot_private.json_or_text
       firemoot_private.live_columns firemoot_private.replace_names firemoot_private.types_within firemoot_private.json_sql

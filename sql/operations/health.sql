@@ -61,25 +61,25 @@ begin atomic
         when firemoot_private.setting_value('paused')::boolean
         then 'Sending is paused: call firemoot.configure(''paused'', ''false'').'
         else 'Find its endpoint in firemoot.endpoint_stats. Fix the receiver, raise its limits, or add a dispatcher.' end)
-      from firemoot.trouble where scope = 'default' and oldest_due_age > '5 min')),
+      from firemoot_private.local_trouble where scope = 'default' and oldest_due_age > '5 min')),
 
     ('dead letters', 'Project default has no dead letters.',
      (select format('Dead letters: %s. Read last_error in firemoot.dead_letters, fix the cause, then call '
                     'firemoot.requeue_all or firemoot.discard.', dead)
-      from firemoot.trouble where scope = 'default' and dead > 0)),
+      from firemoot_private.local_trouble where scope = 'default' and dead > 0)),
 
     ('failing endpoints', 'No endpoint of project default is failing or suspended.',
      (select format('Failing or suspended: %s. Read last_error in firemoot.endpoints, and fix the receiver. Resume a '
                     'suspended one with firemoot.update_endpoint(id, suspended => false).',
                     string_agg(coalesce(name, id::text), ', '))
-      from (select * from firemoot.endpoints where project = 'default' and state in ('failing', 'suspended')
+      from (select * from firemoot_private.local_endpoints where project = 'default' and state in ('failing', 'suspended')
             order by failing_since limit 10) worst
       having count(*) > 0)),
 
     ('blocked keys', 'No delivery of project default waits behind a dead letter.',
      (select format('Deliveries that wait behind a dead letter of their key: %s. Find it in firemoot.blocked_keys, then '
                     'call firemoot.requeue or firemoot.discard.', sum(waiting))
-      from firemoot.blocked_keys where project = 'default' having sum(waiting) > 0)),
+      from firemoot_private.local_blocked_keys where project = 'default' having sum(waiting) > 0)),
 
     ('long transaction', 'No transaction has held back vacuum for more than 10 min.',
      (select format('%s has held back vacuum for %s, so the queue cannot reuse its space. %s',
@@ -120,6 +120,7 @@ begin atomic
   ) checks (name, all_well, problem);
 end;
 
-create or replace view firemoot.health as
+create or replace view firemoot_private.local_health as
 select * from firemoot_private.health_checks();
+create or replace view firemoot.health as table firemoot_private.local_health;
 comment on view firemoot.health is 'One row for each check. The detail of one that fails says what to do.';

@@ -172,7 +172,7 @@ begin
     select * into stage, after, removed from firemoot_private.prune_step(stage, after);
     total := total + removed;
   end loop;
-  return total;
+  return total + firemoot_private.count_on_workers('firemoot.prune', '[]');
 end $$;
 comment on function firemoot.prune is
   'Removes what is past the keep_ settings, as a dispatcher does, and counts the deliveries removed.';

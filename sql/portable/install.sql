@@ -3,12 +3,14 @@ do $firemoot$
 declare
   callers_settings constant text[] := array[
     current_setting('search_path'), current_setting('role'), current_setting('standard_conforming_strings'),
-    current_setting('client_min_messages')];
+    current_setting('client_min_messages'), current_setting('citus.enable_ddl_propagation', true)];
   installed text;
   owner regrole;
 begin
   perform pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
   perform set_config('standard_conforming_strings', 'on', true), set_config('client_min_messages', 'warning', true);
+  -- On Citus it stays on the coordinator.
+  perform set_config('citus.enable_ddl_propagation', 'off', true);
   -- Two installs take turns.
   perform pg_advisory_xact_lock(('x' || encode('firemoot', 'hex'))::bit(64)::bigint);
 
@@ -60,5 +62,6 @@ create sequence firemoot_private.route_version;
   $rights$;
 
   perform set_config(name, value, true)
-  from unnest('{search_path,role,standard_conforming_strings,client_min_messages}'::text[], callers_settings) saved (name, value);
+  from unnest('{search_path,role,standard_conforming_strings,client_min_messages,citus.enable_ddl_propagation}'::text[],
+              callers_settings) saved (name, value);
 end $firemoot$;

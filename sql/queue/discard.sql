@@ -40,7 +40,7 @@ begin
     perform from firemoot_private.line where id = target and is_parked for update;
   end if;
   if not found then
-    return false;
+    return firemoot_private.is_true_on_a_worker('firemoot.discard', json_build_array(target));
   end if;
 
   -- Most deliveries have a body of their own and no more, and `release` would double the cost of this call.
@@ -139,7 +139,7 @@ begin
   end if;
 
   matching := array(
-    select d.id from firemoot.deliveries d
+    select d.id from firemoot_private.local_deliveries d
     where d.id >= first_id and d.id < end_id
       and (endpoint is null or d.endpoint_id = endpoint)
       and (discard_all.project is null or d.event_project = discard_all.project)
@@ -164,7 +164,8 @@ begin
     into found_now
     from firemoot_private.delivery d where d.id = any (matching);
     if found_now.resting is null and found_now.in_flight is null then
-      return total;
+      return total + firemoot_private.count_on_workers(
+        'firemoot.discard_all', json_build_array(endpoint, project, event_type, since, until, containing));
     end if;
     total := total + firemoot_private.remove_deliveries(found_now.resting, found_now.endpoint_ids);
     total := total + firemoot_private.remove_in_flight(found_now.in_flight);

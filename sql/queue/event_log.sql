@@ -1,6 +1,7 @@
-create or replace view firemoot.events as
+create or replace view firemoot_private.local_events as
 select event_id as id, project, type, data::json as data, created_at, ordering_key
 from firemoot_private.event;
+create or replace view firemoot.events as table firemoot_private.local_events;
 comment on view firemoot.events is 'Every event of the last keep_events, whether or not an endpoint got it.';
 
 create or replace function firemoot.replay(
@@ -33,13 +34,15 @@ begin
   ), taken_types as materialized (
     select type from kept group by type having firemoot_private.filter_takes(e.events, type)
   ), had as materialized (
-    select event_id, created_at from firemoot.deliveries where endpoint_id = e.id and id >= first_id and id < end_id
+    select event_id, created_at from firemoot_private.local_deliveries
+    where endpoint_id = e.id and id >= first_id and id < end_id
   )
   select array_agg(id order by id) into missed from kept
   where type in (table taken_types)
     and not exists (select from had where had.event_id = kept.event_id and had.created_at = firemoot_private.time_of(kept.id));
 
-  return firemoot_private.queue_kept_events(missed, e, max_bytes);
+  return firemoot_private.queue_kept_events(missed, e, max_bytes)
+         + firemoot_private.count_on_workers('firemoot.replay', json_build_array(endpoint, since, until, event_type));
 end $$;
 comment on function firemoot.replay is
   'Queues the kept events that an endpoint takes and has no delivery for, from since up to until, and counts them.';

@@ -6,7 +6,7 @@ begin atomic
     where event_id = firemoot_private.keyed_id(project, key)
     returning true
   )
-  select exists (select from forgotten);
+  select firemoot_private.is_true_on_a_worker('firemoot.forget_key', json_build_array(key, project)) or exists (select from forgotten);
 end;
 comment on function firemoot.forget_key is 'Lets an idempotency key be used again. False if it is not remembered.';
 

@@ -23,13 +23,10 @@ begin
   end if;
 end $$;
 
-create or replace function firemoot.requeue(id uuid) returns boolean
-language plpgsql security definer
-set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan set enable_seqscan = off
-set jit = off as $$
-#variable_conflict use_column
+-- Null if this node has no such delivery.
+create or replace function firemoot_private.requeue_locally(target uuid) returns boolean
+language plpgsql set plan_cache_mode = force_generic_plan set enable_seqscan = off set jit = off as $$
 declare
-  target constant uuid := id;
   queued firemoot_private.queue;
   found_status text;
 begin
@@ -50,7 +47,7 @@ begin
     select target, endpoint_id, clock_timestamp(), 0, firemoot_private.bytes_of(target), event_type
     from (table waiting union all table dead union all select endpoint_id, event_type from delivered) taken
     returning * into queued;
-    -- A deleted endpoint's deliveries are out of sight, and the error below undoes the move.
+    -- A deleted endpoint's deliveries are out of sight, and the caller's error undoes the move.
     if found and exists (select from firemoot_private.live_endpoint where id = queued.endpoint_id) then
       perform firemoot_private.wake(queued.endpoint_id, queued.due_at);
       perform firemoot_private.probe_now(queued.endpoint_id, queued.due_at);
@@ -70,15 +67,28 @@ begin
       return true;
     end if;
 
-    select status into found_status from firemoot.deliveries where id = target;
-    if not found then
-      raise no_data_found using
-        message = format('there is no delivery %s', coalesce(target::text, 'with a null id')),
-        hint = 'It takes the id column of firemoot.deliveries. A delivery that was pruned or discarded is gone.';
-    elsif found_status = 'processing' then
-      return false;
+    select status into found_status from firemoot_private.local_deliveries where id = target;
+    if not found or found_status = 'processing' then
+      return case when found then false end;
     end if;
   end loop;
+end $$;
+
+create or replace function firemoot.requeue(id uuid) returns boolean
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+  is_requeued boolean := firemoot_private.requeue_locally(id);
+begin
+  if is_requeued is null then
+    select bool_or(result::text::boolean) into is_requeued
+    from firemoot_private.on_workers('firemoot_private.requeue_locally', json_build_array(id)) result;
+  end if;
+  if is_requeued is null then
+    raise no_data_found using
+      message = format('there is no delivery %s', coalesce(id::text, 'with a null id')),
+      hint = 'It takes the id column of firemoot.deliveries. A delivery that was pruned or discarded is gone.';
+  end if;
+  return is_requeued;
 end $$;
 comment on function firemoot.requeue is
   'Sends a delivery again from its first attempt, with the same id and body. False if it is in flight.';
@@ -136,12 +146,13 @@ begin
   -- What waits behind a hold is due already, so only a probe hastens it.
   if waiting then
     touched := touched || array(
-      select e.id from firemoot.endpoints e
+      select e.id from firemoot_private.local_endpoints e
       where held_until is not null and (endpoint is null or e.id = endpoint)
         and (requeue_all.project is null or e.project = requeue_all.project));
   end if;
   perform firemoot_private.wake(id, now()), firemoot_private.probe_now(id) from unnest(touched) id;
-  return total;
+  return total + firemoot_private.count_on_workers(
+    'firemoot.requeue_all', json_build_array(endpoint, project, event_type, since, until, waiting));
 end $$;
 comment on function firemoot.requeue_all is
   'Requeues the dead letters that match every filter given, and counts them. With waiting, it also hastens retries.';

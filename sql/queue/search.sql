@@ -25,9 +25,9 @@ return (
 
 -- Looks through deliveries from the newest, until it has `most` or `patience` is up. `reached` is the last that it
 -- looked at, to pass as the filter's `before` next time, and is null once it has looked at them all.
-create or replace function firemoot_private.find_deliveries(
-  in_project text, filter jsonb, most int, patience interval, out ids uuid[], out reached uuid, out reached_at timestamptz)
-language plpgsql security definer set search_path = pg_catalog, pg_temp set jit = off set cursor_tuple_fraction = 0.000001 as $$
+create or replace function firemoot_private.find_local_deliveries(
+  in_project text, filter jsonb, most int, patience interval, out ids uuid[], out reached uuid)
+language plpgsql set jit = off set cursor_tuple_fraction = 0.000001 as $$
 declare
   give_up_at constant timestamptz := clock_timestamp() + patience;
   endpoint constant uuid := filter ->> 'endpoint';
@@ -85,11 +85,36 @@ begin
     exit when cardinality(ids) >= most or clock_timestamp() > give_up_at;
   end loop;
   close candidates;
-  reached_at := firemoot_private.time_of(reached);
 
   -- A search that ran out of time still shows what a key or an id gives.
   if reached is not null and cardinality(ids) < most and keyed <> '{}' and filter ->> 'before' is null and search is not null then
     execute format('select $6 || array(select id from (%s and id = any ($3) and id < $7) d where %s order by id desc limit $8)', source, tests)
     into ids using patterns, filter ->> 'ordering_key', keyed, true, endpoints, ids, reached, most - cardinality(ids);
   end if;
+end $$;
+
+-- The same over every node, which share the time. It has reached only as far as the slowest of them.
+create or replace function firemoot_private.find_deliveries(
+  in_project text, filter jsonb, most int, patience interval, out ids uuid[], out reached uuid, out reached_at timestamptz)
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+  time_each constant interval := patience / (1 + (select count(*) from firemoot_private.linked_worker));
+begin
+  with part (part_ids, part_reached) as materialized (
+    select * from firemoot_private.find_local_deliveries(in_project, filter, most, time_each)
+    union all
+    select stretch.* from firemoot_private.on_workers(
+      'firemoot_private.find_local_deliveries', json_build_array(in_project, filter, most, time_each)) result,
+    json_to_record(result) stretch (ids uuid[], reached uuid)
+  ), slowest as (
+    select part_reached as id from part order by part_reached desc nulls last limit 1
+  )
+  select array(select match from part, unnest(part_ids) match
+               where coalesce(match >= slowest.id or match < part_reached, true) order by match desc), slowest.id
+  into ids, reached from slowest;
+  if cardinality(ids) > most then
+    ids := ids[:most];
+    reached := greatest(reached, ids[most]);
+  end if;
+  reached_at := firemoot_private.time_of(reached);
 end $$;

@@ -22,7 +22,7 @@ select id, endpoint_id, event_type, 'dead', attempts, null, last_status, last_er
 from firemoot_private.dead;
 
 -- The join to `body` is a left join so that Postgres drops it when no column of it is read.
-create or replace view firemoot.deliveries as
+create or replace view firemoot_private.local_deliveries as
 select d.id, coalesce(b.event_id, firemoot_private.inbox_event_id((unopened).id, (unopened).event_id)) as event_id,
        d.endpoint_id, e.project, d.event_type, d.status, d.attempts, d.next_attempt_at,
        case when d.finished_at is not null then d.last_status else
@@ -45,8 +45,12 @@ select d.id, coalesce(b.event_id, firemoot_private.inbox_event_id((unopened).id,
 from firemoot_private.delivery d
 join firemoot_private.live_endpoint e on e.id = d.endpoint_id
 left join firemoot_private.body b on b.id = firemoot_private.body_of(d.id);
+create or replace view firemoot.deliveries as table firemoot_private.local_deliveries;
 comment on view firemoot.deliveries is
   'One row for each event and endpoint. Ids sort by creation, so ORDER BY id DESC is newest first, and quick.';
+
+create or replace view firemoot_private.local_used_keys as select event_id, created_at from firemoot_private.idempotency_key;
+create or replace view firemoot_private.used_keys as table firemoot_private.local_used_keys;
 
 -- An index on event_id would cost every writer. The ids of an event's deliveries start with its time instead.
 create or replace function firemoot.deliveries_of(event_id text) returns setof firemoot.deliveries
@@ -54,16 +58,18 @@ language plpgsql stable security definer set search_path = pg_catalog, pg_temp a
 declare
   wanted constant text := lower(btrim(event_id));
   event constant uuid := substring(wanted from '^evt_([0-9a-f]{32})$');
-  queued_at timestamptz := (select created_at from firemoot_private.idempotency_key k where k.event_id = event);
+  first_id uuid;
+  end_id uuid;
 begin
-  if queued_at is null and firemoot_private.body_of(event) = event then
-    queued_at := firemoot_private.time_of(event);
-  end if;
-  if queued_at is not null then
-    return query select * from firemoot.deliveries d
-    where d.id >= firemoot_private.first_id_at(queued_at) and d.id < firemoot_private.first_id_at(queued_at + '1 us')
-      and d.event_id = wanted;
-  elsif event is not null and firemoot_private.setting_interval('keep_idempotency_keys') is not null then
+  for first_id, end_id in
+    with used as (select created_at from firemoot_private.used_keys k where k.event_id = event)
+    select firemoot_private.first_id_at(queued_at), firemoot_private.first_id_at(queued_at + '1 us')
+    from (table used union select firemoot_private.time_of(event)
+                           where firemoot_private.body_of(event) = event and not exists (table used)) times (queued_at)
+  loop
+    return query select * from firemoot.deliveries d where d.id >= first_id and d.id < end_id and d.event_id = wanted;
+  end loop;
+  if first_id is null and event is not null and firemoot_private.setting_interval('keep_idempotency_keys') is not null then
     return query select * from firemoot.deliveries d where d.event_id = wanted;
   end if;
 end $$;
@@ -73,7 +79,7 @@ create or replace view firemoot.dead_letters as
 select * from firemoot.deliveries where status = 'dead';
 comment on view firemoot.dead_letters is 'Deliveries that will not be tried again until they are requeued.';
 
-create or replace view firemoot.attempts as
+create or replace view firemoot_private.local_attempts as
 select delivery_id, attempt, started_at, duration_us * interval '1 us' as duration, status, error, response, endpoint_id
 from (
   select delivery_id, endpoint_id, attempt, started_at, duration_us, status, error, response
@@ -83,4 +89,5 @@ from (
   from firemoot_private.delivered
 ) a
 where endpoint_id in (select id from firemoot_private.live_endpoint);
+create or replace view firemoot.attempts as table firemoot_private.local_attempts;
 comment on view firemoot.attempts is 'Every attempt that was made. response is the first 1 KiB of a failed answer.';

@@ -71,6 +71,7 @@ alter table firemoot_private.activity add last_settled_at timestamptz;
 \ir ../migrations/tables.sql
 \ir ../access/tables.sql
 \ir ../wiring/scope_type.sql
+\ir ../citus/table.sql
 \ir ../definitions.sql
 
 drop function firemoot_private.queue_test, firemoot_private.check_headers(text), firemoot_private.column_list, firemoot_private.drop_chat_views,

@@ -35,13 +35,24 @@ begin
   return firemoot_private.next_position();
 end $$;
 
+-- `target` is the watched table, or one of its shards.
+create or replace function firemoot_private.backfill_table(
+  watch firemoot_private.watch, target regclass, trigger_name text, filter text, endpoint uuid) returns bigint
+language plpgsql as $$
+declare
+  line_position constant bigint := firemoot_private.hold_ordered_endpoints(
+    endpoint, watch.options ->> 'project', firemoot_private.watch_event_type(watch.name, watch.options ->> 'event', 'insert'));
+  began_at constant timestamptz := clock_timestamp();
+begin
+  perform firemoot_private.wait_for_writers(firemoot_private.tables_under(target)::oid[]);
+  return firemoot_private.run_backfill(target, trigger_name, filter, endpoint, began_at, line_position);
+end $$;
+
 create or replace function firemoot_private.backfill_watch(
   watch_name text, filter text, endpoint uuid, scope firemoot_private.scope) returns bigint
 language plpgsql set search_path = pg_catalog, pg_temp set quote_all_identifiers = off as $$
 declare
   watch firemoot_private.watch;
-  began_at timestamptz;
-  line_position bigint;
 begin
   select * into watch from firemoot_private.watch where name = btrim(watch_name);
   if not found then
@@ -56,15 +67,13 @@ begin
   end if;
   filter := coalesce(firemoot_private.bound_argument(watch.relation, 'filter', filter, scope), 'true');
 
-  if exists (select from pg_locks where pid = pg_backend_pid() and mode = 'RowExclusiveLock'
-               and relation in ('firemoot_private.endpoint'::regclass, 'firemoot_private.event_type'::regclass)) then
+  if firemoot_private.is_citus_table(watch.relation) then
+    return firemoot_private.run_shard_backfill(watch.relation, watch.trigger_name, filter, endpoint);
+  elsif exists (select from pg_locks where pid = pg_backend_pid() and mode = 'RowExclusiveLock'
+                  and relation in ('firemoot_private.endpoint'::regclass, 'firemoot_private.event_type'::regclass)) then
     perform firemoot_private.stop_writers(watch.relation);
   end if;
-  line_position := firemoot_private.hold_ordered_endpoints(
-    endpoint, watch.options ->> 'project', firemoot_private.watch_event_type(watch.name, watch.options ->> 'event', 'insert'));
-  began_at := clock_timestamp();
-  perform firemoot_private.wait_for_writers(firemoot_private.tables_under(watch.relation)::oid[]);
-  return firemoot_private.run_backfill(watch.relation, watch.trigger_name, filter, endpoint, began_at, line_position);
+  return firemoot_private.backfill_table(watch, watch.relation, watch.trigger_name, filter, endpoint);
 end $$;
 
 create or replace function firemoot.backfill(name text, filter text = null, endpoint uuid = null) returns bigint

@@ -42,6 +42,8 @@ begin
     raise wrong_object_type using
       message = format('%s cannot be watched', target),
       hint = 'Watch an application''s ordinary or partitioned table. For a view, watch the tables under it.';
+  elsif firemoot_private.is_citus_table(target) then
+    perform firemoot_private.check_shardable(target);
   end if;
 end $$;
 

@@ -89,3 +89,26 @@ fn urls_are_read_as_frameworks_write_them_and_no_security_option_is_ignored() {
         Process::dispatcher(db.dispatch().args(["--admin-listen", "0"]).env("FIREMOOT_ADMIN_PASSWORD_FILE", &file));
     assert_eq!(Client::log_in(&dispatcher.address_of("the dashboard is at")).get("").status, 200);
 }
+
+#[test]
+fn a_password_comes_from_pgpass_and_a_silent_address_has_only_its_own_timeout() {
+    use std::os::unix::fs::PermissionsExt;
+    let cluster = Cluster::new("");
+    let db = cluster.database();
+    let role = db.role("sender", "firemoot_dispatcher");
+    db.run(&format!("alter role {role} password 'a:b'"));
+    std::fs::write(cluster.data().join("pg_hba.conf"), "local all all trust\nhost all all all scram-sha-256\n")
+        .unwrap();
+    db.run("select pg_reload_conf()");
+    until("a password to be needed", || Session::try_open(&db.url()).is_err());
+
+    let folder = scratch();
+    let file = folder.path().join(".pgpass");
+    std::fs::write(&file, format!("*:1:*:*:wrong\n127.0.0.1:{}:*:{role}:a\\:b\n", cluster.port)).unwrap();
+    std::fs::set_permissions(&file, std::fs::Permissions::from_mode(0o600)).unwrap();
+    // It completes the TCP handshake, as a frozen server does, and says nothing.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let ports = format!("{},{}", silent.local_addr().unwrap().port(), cluster.port);
+    let url = format!("host=127.0.0.1,127.0.0.1 port={ports} user={role} dbname={} connect_timeout=2", db.name);
+    Process::dispatcher(firemoot(&["dispatch", "--database-url", &url]).env("HOME", folder.path()));
+}

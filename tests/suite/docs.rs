@@ -48,7 +48,8 @@ fn fits(example: &Value, real: &Value, objects: &mut HashMap<String, Vec<Value>>
 #[test]
 fn each_pages_sql_runs_and_gives_the_json_that_it_shows() {
     let mut compared = 0;
-    for page in pages() {
+    // `make test-citus` runs that one.
+    for page in pages().into_iter().filter(|page| !page.ends_with("citus.md")) {
         let text = std::fs::read_to_string(&page).unwrap();
         let db = match (text.contains("\ncreate extension"), text.contains("_chat")) {
             (true, _) => Cluster::shared().bare_database(""),
@@ -125,4 +126,20 @@ fn links_test_names_and_variables_exist() {
     {
         assert_mentions(&page, &[variable]);
     }
+}
+
+#[test]
+fn the_database_of_the_compose_file_sends_a_webhook_that_its_receiver_verifies() {
+    let compose = read("compose.yaml");
+    let value = |key: &str| compose.split_once(key).unwrap().1.lines().next().unwrap().trim();
+    let mut receiver = Process::start(
+        firemoot(&["listen", "--port=0"]).env("FIREMOOT_LISTEN_SECRET", value("FIREMOOT_LISTEN_SECRET:")),
+    );
+    let cluster = Cluster::new("");
+    let db = cluster.bare_database("");
+    db.psql(
+        &read("packaging/first-webhook.sql").replace("http://127.0.0.1:9000", &receiver.address_of("listening on")),
+    );
+    let _dispatcher = Process::dispatcher(&mut db.dispatch_through("firemoot", cluster.port));
+    receiver.wait_for_log("verified");
 }

@@ -20,15 +20,26 @@ fn assert_delivers(postgres: &Path, dispatcher: &Path) {
 
 #[test]
 #[ignore = "run by make test-release"]
-fn the_packages_deliver_a_webhook() {
+fn the_packages_install_and_deliver_a_webhook() {
     let (root, bin) = postgres_copy();
     let packages = output_of(Command::new(checkout().join("scripts/package")).env("PG_CONFIG", provided("PG_CONFIG")));
     assert_eq!(packages.lines().count(), 2);
-    for package in packages.lines() {
-        assert_mentions(&output_of(Command::new("dpkg-deb").args(["--field", package, "Depends"])), &["libc6"]);
-        output_of(Command::new("dpkg-deb").args(["--extract", package]).arg(root.path()));
-    }
-    let unit = std::fs::read_to_string(root.path().join("lib/systemd/system/firemoot.service")).unwrap();
+    // The system's list of packages is what their dependencies are checked against.
+    let admin = root.path().join("var/lib/dpkg");
+    std::fs::create_dir_all(&admin).unwrap();
+    std::fs::copy("/var/lib/dpkg/status", admin.join("status")).unwrap();
+    let mut dpkg = Command::new("dpkg");
+    dpkg.args(["--force-not-root", "--force-script-chrootless", "--no-triggers", "--log=/dev/null", "--root"])
+        .arg(root.path());
+    output_of(dpkg.env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").arg("--install").args(packages.lines()));
+
+    // The licence and the maintainer's address are the owner's to give.
+    let owners = "copyright-without-copyright-notice,malformed-contact,bogus-mail-host-in-debian-changelog";
+    output_of(
+        Command::new("lintian").args(["--fail-on=error,warning", "--suppress-tags", owners]).args(packages.lines()),
+    );
+
+    let unit = std::fs::read_to_string(root.path().join("usr/lib/systemd/system/firemoot.service")).unwrap();
     assert_mentions(&unit, &["ExecStart=/usr/bin/firemoot dispatch", "EnvironmentFile=/etc/firemoot/dispatch.env"]);
     assert_delivers(&bin, &root.path().join("usr/bin/firemoot"));
 }

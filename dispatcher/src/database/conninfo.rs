@@ -33,10 +33,24 @@ pub struct ConnectionInfo {
     /// Where it is, without credentials.
     pub address: String,
     pub name: String,
+    keywords: Keywords,
+}
+
+impl ConnectionInfo {
+    /// The same database, role and options on another server.
+    pub fn at(&self, host: &str, port: i32) -> anyhow::Result<Self> {
+        let mut keywords = self.keywords.clone();
+        keywords.remove("hostaddr");
+        keywords.extend([("host".into(), host.into()), ("port".into(), port.to_string())]);
+        from_keywords(keywords)
+    }
 }
 
 pub fn parse(text: &str) -> anyhow::Result<ConnectionInfo> {
-    let keywords = keywords::read(text)?;
+    from_keywords(keywords::read(text)?)
+}
+
+fn from_keywords(keywords: Keywords) -> anyhow::Result<ConnectionInfo> {
     let get = |key: &str| keywords.get(key).map(String::as_str);
     let mode = get("sslmode").unwrap_or(if get("sslrootcert") == Some("system") { "verify-full" } else { "prefer" });
     let ssl_modes: &[SslMode] = match mode {
@@ -72,7 +86,7 @@ pub fn parse(text: &str) -> anyhow::Result<ConnectionInfo> {
     }
     let tls = connector(if places.iter().all(|place| place.starts_with('/')) { "disable" } else { mode }, &keywords)?;
     let name = get("dbname").or(get("user")).unwrap_or_default().to_owned();
-    Ok(ConnectionInfo { hosts, tls, address: format!("{}/{name}", places.join(",")), name })
+    Ok(ConnectionInfo { hosts, tls, address: format!("{}/{name}", places.join(",")), name, keywords })
 }
 
 fn shared_config(keywords: &Keywords) -> anyhow::Result<Config> {

@@ -42,6 +42,12 @@ impl Database {
         all.iter().map(named).collect()
     }
 
+    /// This database on one of its Citus workers.
+    pub fn on_worker(&self, host: &str, port: i32) -> anyhow::Result<Self> {
+        let info = Arc::new(self.info.at(host, port)?);
+        Ok(Database { name: info.address.as_str().into(), info })
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }

@@ -1,4 +1,4 @@
-//! Has the database prune its history and look after its watches, and logs what it reports.
+//! Has the database prune its history and look after its watches, logs what it reports, and asks for its Citus workers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,9 +11,20 @@ use crate::database::Params;
 
 const CHORES_EVERY: Duration = Duration::from_secs(10);
 
-pub async fn run(membership: Arc<Membership>) {
+/// A worker's host and port.
+pub type Worker = (String, i32);
+
+pub async fn run(membership: Arc<Membership>, found_workers: impl Fn(Vec<Worker>)) {
     let (mut session, mut logged) = (Session::new(&membership), None);
     loop {
+        let Some(workers) = session.query("select host, port from firemoot.dispatch_workers()", &[]).await else {
+            continue;
+        };
+        if !workers.is_empty() {
+            membership.note_work();
+        }
+        found_workers(workers.iter().map(|row| (row.get(0), row.get(1))).collect());
+
         let Some(problem) = round(&mut session).await else { continue };
         if let Some(problem) = problem.as_ref().filter(|_| problem != logged) {
             tracing::warn!(problem, "the database needs attention");

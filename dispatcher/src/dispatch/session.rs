@@ -28,6 +28,8 @@ pub struct Membership {
     pub database: Database,
     /// How many this dispatcher serves.
     databases: usize,
+    /// It is a Citus worker, which takes its settings from its coordinator.
+    is_worker: bool,
     had_work_at: Mutex<Instant>,
     pub environment: String,
     reminder_settings: [Option<String>; 2],
@@ -50,10 +52,17 @@ impl std::fmt::Display for Unservable {
 }
 
 impl Membership {
-    pub fn new(database: Database, options: &DispatchOptions, stopper: Stopper, databases: usize) -> Self {
+    pub fn new(
+        database: Database,
+        options: &DispatchOptions,
+        stopper: Stopper,
+        databases: usize,
+        is_worker: bool,
+    ) -> Self {
         Membership {
             database,
             databases,
+            is_worker,
             had_work_at: Instant::now().into(),
             environment: options.environment.trim().into(),
             reminder_settings: [&options.unread_reminder_interval, &options.unread_reminder_max_members]
@@ -90,8 +99,10 @@ impl Membership {
             return Err(anyhow!(Unservable(format!("{problem}. {remedy}"))));
         }
         // Only at start: a reconnect must not undo what an operator has configured since.
-        let [interval, max_members] =
-            self.reminder_settings.each_ref().map(|value| value.as_deref().filter(|_| !self.has_joined.load(Relaxed)));
+        let [interval, max_members] = self
+            .reminder_settings
+            .each_ref()
+            .map(|value| value.as_deref().filter(|_| !self.has_joined.load(Relaxed) && !self.is_worker));
         let params: &Params<'_> =
             &[(&self.environment, Type::TEXT), (&interval, Type::TEXT), (&max_members, Type::TEXT)];
         connection.query("select firemoot.dispatch_join($1, $2, $3)", params).await?;
@@ -135,7 +146,7 @@ impl Membership {
         let address = self.database.address();
         let reason = self.unservable(error);
         // With others to serve, it keeps trying instead.
-        if let Some(reason) = reason.as_ref().filter(|_| self.databases == 1) {
+        if let Some(reason) = reason.as_ref().filter(|_| self.databases == 1 && !self.is_worker) {
             self.stopper.stop(Err(anyhow!("cannot serve the database at {address}: {reason}")));
             return;
         }

@@ -20,11 +20,16 @@ impl Stopper {
         _ = self.0.send(outcome);
     }
 
+    /// The task ends with the scheduler.
     pub fn supervise(&self, job: &'static str, task: impl Future<Output = ()> + Send + 'static) {
         let stopper = self.clone();
         tokio::spawn(async move {
-            if AssertUnwindSafe(task).catch_unwind().await.is_err() {
-                stopper.stop(Err(anyhow!("stopped, because the task that {job} has panicked")));
+            tokio::select! {
+                biased;
+                outcome = AssertUnwindSafe(task).catch_unwind() => if outcome.is_err() {
+                    stopper.stop(Err(anyhow!("stopped, because the task that {job} has panicked")));
+                },
+                () = stopper.0.closed() => {}
             }
         });
     }

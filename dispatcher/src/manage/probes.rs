@@ -35,13 +35,16 @@ async fn ready(State(served): State<Served>) -> impl IntoResponse {
     }
 }
 
-/// Each gauge's name, help and value. The database's own are left out while it is away, since zero would read as good news.
-async fn gauges(store: &Store, metrics: &Metrics) -> Vec<(String, String, f64)> {
-    let mut gauges = vec![(
-        "database_up".into(),
-        "Whether this dispatcher is in touch with the database".into(),
-        metrics.is_ready().into(),
-    )];
+/// A gauge's name, help and value.
+type Reading = (String, String, f64);
+
+fn is_up(metrics: &Metrics) -> Reading {
+    ("database_up".into(), "Whether this dispatcher is in touch with the database".into(), metrics.is_ready().into())
+}
+
+/// The database's own are left out while it is away, since zero would read as good news.
+async fn gauges(store: &Store, metrics: &Metrics) -> Vec<Reading> {
+    let mut gauges = vec![is_up(metrics)];
     let (backlog, trouble) = tokio::join!(store.backlog_size(), store.trouble());
     gauges.extend(backlog.map(|size| {
         ("backlog".into(), "Deliveries that are waiting or in flight, in the whole database".into(), size as f64)
@@ -70,10 +73,12 @@ async fn scrape(State(served): State<Served>) -> impl IntoResponse {
     let mut registry = served[0].1.registry();
     let mut families = BTreeMap::<(String, String), Family<Labels, Gauge<f64, AtomicU64>>>::new();
     let measured = join_all(served.iter().map(|(store, metrics)| gauges(store, metrics))).await;
+    let mut set = |metrics: &Metrics, (name, help, value): Reading| {
+        families.entry((name, help)).or_default().get_or_create(&metrics.labels).set(value);
+    };
     for ((_, metrics), gauges) in served.iter().zip(measured) {
-        for (name, help, value) in gauges {
-            families.entry((name, help)).or_default().get_or_create(&metrics.labels).set(value);
-        }
+        gauges.into_iter().for_each(|reading| set(metrics, reading));
+        metrics.workers().iter().for_each(|worker| set(worker, is_up(worker)));
     }
     families.into_iter().for_each(|((name, help), family)| registry.register(name, help, family));
     let mut text = String::new();

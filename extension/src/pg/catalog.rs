@@ -56,6 +56,11 @@ pub fn lasting_table_owner(table: Oid) -> Option<Oid> {
     }
 }
 
+pub fn has_citus() -> bool {
+    // SAFETY: it only reads the string.
+    unsafe { pg_sys::get_relname_relid(c"pg_dist_node".as_ptr(), pg_sys::PG_CATALOG_NAMESPACE.into()) != Oid::INVALID }
+}
+
 pub fn is_set_on(setting: &CStr) -> bool {
     // SAFETY: it returns a string that Postgres owns, or null for an unknown setting.
     unsafe {

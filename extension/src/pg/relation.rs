@@ -19,6 +19,10 @@ pub struct TriggerDefinition {
 }
 
 impl TriggerDefinition {
+    pub fn has_clause(&self) -> bool {
+        self.clause.is_some()
+    }
+
     pub(super) fn new(trigger: &pg_sys::Trigger) -> Self {
         // SAFETY: the counts give the lengths of the arrays, and the strings end in NUL.
         unsafe {
@@ -100,12 +104,16 @@ impl Relation {
     }
 
     pub fn trigger(&self, name: &str) -> Option<TriggerDefinition> {
+        self.find_trigger(|trigger| trigger.name == name)
+    }
+
+    pub fn find_trigger(&self, is_wanted: impl Fn(&TriggerDefinition) -> bool) -> Option<TriggerDefinition> {
         // SAFETY: `numtriggers` is the array's length, and nothing here can make Postgres rebuild it.
         let triggers = unsafe {
             let triggers = self.data().trigdesc.as_ref()?;
             std::slice::from_raw_parts(triggers.triggers, triggers.numtriggers as usize)
         };
-        triggers.iter().map(TriggerDefinition::new).find(|trigger| trigger.name == name)
+        Vec::from_iter(triggers.iter().map(TriggerDefinition::new)).into_iter().find(is_wanted)
     }
 
     pub(super) fn index_oids(&self) -> impl Iterator<Item = Oid> {

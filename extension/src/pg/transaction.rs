@@ -151,3 +151,14 @@ pub fn run<R>(timeout_ms: i32, body: impl FnOnce() -> R) -> Result<R, Box<ErrorR
         outcome
     }
 }
+
+/// Makes the rest of a REPEATABLE READ transaction take a new snapshot for each statement.
+pub fn go_on_in_read_committed() {
+    // SAFETY: Postgres reads the level whenever it needs a snapshot, frees the first one at the end whatever the level,
+    // and sets the level anew for each transaction. SERIALIZABLE has state of its own, and is left alone.
+    unsafe {
+        if pg_sys::XactIsoLevel == pg_sys::XACT_REPEATABLE_READ as i32 {
+            pg_sys::XactIsoLevel = pg_sys::XACT_READ_COMMITTED as i32;
+        }
+    }
+}

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::body::Format;
 use crate::pg::arg::Arg;
 use crate::pg::cache::{self, Cache, Origin};
-use crate::pg::catalog::{find_private_table, private_table};
+use crate::pg::catalog::{find_private_table, has_citus, private_table};
 use crate::pg::relation::Relation;
 use crate::pg::row::Row;
 use crate::pg::spi::read_latest;
@@ -106,6 +106,9 @@ fn route(row: &Row<'_>) -> Route {
 }
 
 fn load_common() -> Common {
+    if has_citus() && find_private_table(c"shared_row").is_some() {
+        load("select firemoot_private.require_shared_rows()", &[], |_| ());
+    }
     let settings = "select (select value::bigint from firemoot.settings where name = 'max_payload_bytes'),
                            exists (select from firemoot_private.setting where name = 'keep_events' and value <> 'off'),
                            exists (select from firemoot_private.setting where name = 'position_origin')";

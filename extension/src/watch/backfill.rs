@@ -12,19 +12,20 @@ use crate::pg::arg::Arg;
 use crate::pg::catalog::row_security_applies;
 use crate::pg::relation::Relation;
 use crate::pg::row::Row;
-use crate::pg::sandbox::{as_role, despite_forced_row_security, require_all_rows};
+use crate::pg::sandbox::{as_role, as_superuser, despite_forced_row_security, require_all_rows};
 use crate::pg::spi::Statement;
 use crate::pg::time::Time;
 use crate::pg::transaction::with_latest_snapshot;
 use crate::queue::ids;
-use crate::wiring::Layout;
+use crate::wiring::{Layout, require_owner};
 
 fn query(watch: &Watch, filter: &str) -> String {
     let is_read =
         |place: &usize| !watch.columns[*place].dropped && (!watch.columns[*place].is_virtual || watch.reads(*place));
     let columns: Vec<_> =
         (0..watch.columns.len()).filter(is_read).map(|place| quote_identifier(&watch.columns[place].name)).collect();
-    format!("select {} from {} where {filter}", columns.join(", "), Relation::open(watch.table).sql_name())
+    let (table, name) = (Relation::open(watch.table).sql_name(), quote_identifier(&watch.table_name));
+    format!("select {} from {table} as {name} where {filter}", columns.join(", "))
 }
 
 #[pg_extern]
@@ -37,6 +38,9 @@ fn scan_for_backfill(
     position: i64,
 ) -> i64 {
     let watch = owned_watch(table, trigger);
+    if !watch.emits {
+        return 0;
+    }
     let compiled = watch.options.has_expressions().then(|| watch.as_owner(|| watch.compile()));
     let expressions = || compiled.expect("asked for only if there are some");
     let backfill = Some(Backfill { only: endpoint.map(ids::from_sql) });
@@ -53,8 +57,10 @@ fn scan_for_backfill(
             despite_forced_row_security(|| statement.prepare());
         }
         let opened = Relation::open(table);
-        let check =
-            Statement::new(format!("select from coalesce($1) as {} where {filter}", quote_identifier(opened.name())));
+        let check = Statement::new(format!(
+            "select from coalesce($1) as {} where {filter}",
+            quote_identifier(&watch.table_name)
+        ));
         let passes = |row: &Row<'_>| {
             !is_forced || filter == "true" || !check.read(&[Arg::Row(&opened.composite(row))], |_| ()).is_empty()
         };
@@ -70,4 +76,14 @@ fn scan_for_backfill(
     };
     as_role(watch.owner, || with_latest_snapshot(scan));
     queued
+}
+
+#[pg_extern]
+fn backfill_shards(table: Oid, trigger: &str, filter: &str, endpoint: Option<pgrx::Uuid>) -> i64 {
+    require_owner(&Relation::open(table));
+    let endpoint = endpoint.map(ids::from_sql);
+    let endpoint = endpoint.as_ref().map_or(Arg::Null(pg_sys::UUIDOID), Arg::Uuid);
+    let statement = Statement::fixed("select firemoot_private.backfill_shards($1::oid, $2, $3, $4)");
+    let arguments = [Arg::oid(table), Arg::Text(trigger), Arg::Text(filter), endpoint];
+    as_superuser(|| statement.write(&arguments, |row| row.at(0).integer()))[0]
 }

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use pgrx::pg_sys::Oid;
 use serde::Deserialize;
 
-use crate::pg::catalog::is_public_function;
+use crate::pg::catalog::{has_citus, is_public_function};
 use crate::pg::error::naming;
 use crate::pg::expression::{Expressions, reads_column};
 use crate::pg::json::ToJson;
@@ -15,6 +15,7 @@ use crate::pg::sandbox::as_role;
 use crate::pg::to_json::needs_sandbox;
 use crate::pg::trigger::Operation;
 use crate::queue::routes;
+use crate::wiring::citus::Shard;
 use crate::wiring::{self, not_wired};
 
 /// The seal's argument.
@@ -30,6 +31,8 @@ pub struct Options {
     /// The same for `changed`, which is given if this is.
     changed_names: Option<Vec<String>>,
     definition: bool,
+    /// On a Citus table, the row trigger's name.
+    sharded: Option<String>,
     /// None if an expression gives it.
     pub project: Option<String>,
     pub condition: bool,
@@ -62,6 +65,8 @@ pub struct Watch {
     pub owner: Oid,
     pub schema_name: String,
     pub table_name: String,
+    /// False on all but one copy of a replicated shard.
+    pub emits: bool,
     pub columns: Vec<Column>,
     pub shown: Vec<ShownColumn>,
     /// An update counts only if one of these columns changed.
@@ -75,17 +80,45 @@ pub struct Watch {
     definition: Option<TriggerDefinition>,
 }
 
+/// The triggers that define a watch.
+struct Parts {
+    seal: TriggerDefinition,
+    options: Options,
+    definition: Option<TriggerDefinition>,
+    shard: Option<Shard>,
+}
+
+impl Parts {
+    fn find(table: &Relation, trigger: &str) -> Option<Self> {
+        // Under that prefix only a table's owner can create a trigger. Under another, so can a holder of TRIGGER.
+        let is_owners = |part: &TriggerDefinition| part.name.starts_with("firemoot_");
+        let row_trigger = table.trigger(trigger).filter(is_owners)?;
+        let options_of = |seal: &TriggerDefinition| {
+            let options = seal.arguments.first().filter(|_| is_public_function(seal.function, "watch_seal"))?;
+            serde_json::from_str::<Options>(options).ok()
+        };
+        // On a shard its argument is the name that it had before Citus copied it.
+        let first_name = row_trigger.arguments.first().filter(|name| *name != trigger && has_citus());
+        let (seal, definition) = match first_name {
+            None => (table.trigger(&format!("{trigger}_seal"))?, table.trigger(&format!("{trigger}_sql"))),
+            Some(_) => (
+                table.find_trigger(|part| {
+                    options_of(part).is_some_and(|options| options.sharded.as_ref() == first_name)
+                })?,
+                table.find_trigger(|part| is_owners(part) && part.has_clause() && part.arguments.first() == first_name),
+            ),
+        };
+        let options = options_of(&seal)?;
+        let definition = if options.definition { Some(definition?) } else { None };
+        Some(Parts { seal, options, definition, shard: first_name.map(|_| Shard::of(table)) })
+    }
+}
+
 impl Watch {
     pub fn load(table: &Relation, trigger: &str) -> Self {
-        let broken = || -> ! { not_wired(table, trigger, "Call firemoot.watch again, or drop the trigger.") };
-        let seal =
-            table.trigger(&format!("{trigger}_seal")).filter(|seal| is_public_function(seal.function, "watch_seal"));
-        // Under that prefix only a table's owner can create a trigger. Under another, so can a holder of TRIGGER.
-        let Some(seal) = seal.filter(|_| trigger.starts_with("firemoot_")) else { broken() };
-        let options = seal.arguments.first().and_then(|options| serde_json::from_str::<Options>(options).ok());
-        let Some(options) = options else { broken() };
-        let definition =
-            options.definition.then(|| table.trigger(&format!("{trigger}_sql")).unwrap_or_else(|| broken()));
+        let Some(Parts { seal, options, definition, shard }) = Parts::find(table, trigger) else {
+            not_wired(table, trigger, "Call firemoot.watch again, or drop the trigger.")
+        };
 
         let columns = table.columns();
         let live = (0..columns.len()).filter(|place| !columns[*place].dropped);
@@ -106,7 +139,8 @@ impl Watch {
         Watch {
             owner: table.owner(),
             schema_name: table.schema_name(),
-            table_name: table.name(),
+            emits: shard.as_ref().is_none_or(|shard| shard.emits),
+            table_name: shard.map_or_else(|| table.name(), |shard| shard.table_name),
             runs_user_code: options.has_expressions()
                 || shown.iter().any(|column| needs_sandbox(columns[column.place].type_oid)),
             shown,
@@ -128,7 +162,8 @@ impl Watch {
 
     /// Whether the write can give an event that some endpoint gets.
     pub fn is_wanted(&self, operation: Operation) -> bool {
-        self.options.operations.contains(&operation)
+        self.emits
+            && self.options.operations.contains(&operation)
             && match (&self.options.project, operation) {
                 // The emitter looks this project's endpoints up first.
                 (Some(_), _) => true,

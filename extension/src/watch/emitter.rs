@@ -147,6 +147,6 @@ impl Emitter<'_> {
         let is_hidden = |place| watch.hides(place);
         let provenance =
             watch.as_owner(|| wiring::provenance(watch.table, Operation::between(old, new), row, is_hidden));
-        Provenance { key_is_public: !watch.options.payload, ..provenance }
+        Provenance { table: watch.table_name.clone(), key_is_public: !watch.options.payload, ..provenance }
     }
 }

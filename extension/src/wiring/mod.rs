@@ -1,5 +1,6 @@
 //! What watches and chat share: ownership, partitions, binding users' expressions, and `mute`.
 
+pub mod citus;
 pub mod migrations;
 pub mod writes;
 
@@ -36,11 +37,14 @@ pub fn define_mute_setting() {
 
 #[pg_extern]
 fn mute(session: Option<bool>) {
-    set_for(session.unwrap_or(false), MUTE_SETTING, c"on");
+    let for_session = session.unwrap_or(false);
+    citus::mute_shards(true, for_session);
+    set_for(for_session, MUTE_SETTING, c"on");
 }
 
 #[pg_extern]
 fn unmute() {
+    citus::mute_shards(false, false);
     set_for(true, MUTE_SETTING, c"off");
 }
 
