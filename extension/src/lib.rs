@@ -27,4 +27,5 @@ pub extern "C-unwind" fn _PG_init() {
     });
     pg::transaction::before_commit(wiring::migrations::before_commit);
     wiring::define_mute_setting();
+    queue::routes::define_stale_setting();
 }

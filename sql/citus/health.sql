@@ -1,6 +1,6 @@
 -- Every node's checks, and one more for the cluster. A worker that is away fails that one, and hides none of the others.
 create or replace function firemoot_private.cluster_health() returns table ("check" text, ok boolean, detail text)
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp set client_min_messages = error as $$
 declare
   worker firemoot_private.linked_worker;
   failed firemoot_private.local_health[] := '{}';
@@ -15,6 +15,9 @@ begin
   end if;
   for worker in select * from firemoot_private.linked_worker order by address loop
     begin
+      -- Only a new connection has a time limit, for a worker that has frozen.
+      execute (select format('select %s.postgres_fdw_disconnect(%L)', extnamespace::regnamespace, worker.name)
+               from pg_extension where extname = 'postgres_fdw');
       execute format('select array_agg(("check", ok, $1 || detail)::firemoot_private.local_health) from firemoot_private.%I where not ok',
                      worker.name || '_health')
       into failed_there using format('On worker %s: ', worker.address);

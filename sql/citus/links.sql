@@ -2,7 +2,8 @@
 -- each worker is a server of postgres_fdw, reached as Citus itself reaches it. Conditions are tested on the worker.
 
 -- Inserting a row makes the call.
-create or replace view firemoot_private.local_call as select null::text as function, null::json as arguments, null::json as result;
+create or replace view firemoot_private.local_call as
+select null::text as function, null::json as arguments, null::json as caller, null::json as result;
 
 -- postgres_fdw works in REPEATABLE READ, in which a delivery that a dispatcher moves meanwhile would fail the call.
 create or replace function firemoot_private.go_on_in_read_committed() returns void
@@ -12,6 +13,10 @@ create or replace function firemoot_private.make_call() returns trigger
 language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
   perform firemoot_private.go_on_in_read_committed();
+  -- As a part of the caller's distributed transaction, it is seen by Citus's deadlock detector.
+  perform pg_catalog.assign_distributed_transaction_id(initiator_node_identifier, transaction_number, transaction_stamp)
+  from json_to_record(new.caller) caller (initiator_node_identifier int, transaction_number bigint, transaction_stamp timestamptz)
+  where (pg_catalog.get_current_transaction_id()).transaction_number = 0;
   execute format('select to_json(%s(%s))', new.function::regproc, (
     select string_agg(quote_nullable(argument), ', ') from json_array_elements_text(new.arguments) argument)) into new.result;
   return new;
@@ -71,7 +76,7 @@ begin
     return query
     select nodeid, nodename, nodeport, isactive, exists (
       select from pg_catalog.pg_dist_placement p join pg_catalog.pg_dist_shard using (shardid)
-      where p.groupid = n.groupid and logicalrelid = 'firemoot_private.shared_row'::regclass)
+      where p.groupid = n.groupid and logicalrelid = 'firemoot_citus.shared_row'::regclass)
     from pg_catalog.pg_dist_node n where groupid <> 0 and noderole = 'primary';
   end if;
 end $$;
@@ -116,6 +121,19 @@ begin
       where (server_options, user_options) is distinct from (srvoptions, umoptions));
 end $$;
 
+-- The views raise this error, since a part of the cluster would pass for the whole.
+create or replace function firemoot_private.covers_all_workers() returns boolean
+language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  if exists (select from firemoot_private.workers()
+             where is_active and has_copy and 'firemoot_worker_' || id not in (select name from firemoot_private.linked_worker)) then
+    raise object_not_in_prerequisite_state using
+      message = 'a Citus worker has been added, and Firemoot''s views do not cover it yet',
+      hint = 'A running dispatcher mends that within 10 s. Without one, run SELECT firemoot.dispatch_workers() as a superuser.';
+  end if;
+  return true;
+end $$;
+
 create or replace function firemoot_private.options_clause(options text[]) returns text
 language sql immutable
 return (select format('options (%s)', string_agg(format('%I %L', option_name, option_value), ', ')) from pg_options_to_table(options));
@@ -127,7 +145,8 @@ declare
 begin
   for covering in select * from firemoot_private.cluster_view where view is not null loop
     execute format('create or replace view %s as ', covering.view) || format(covering.query, (
-      select string_agg(format('select * from firemoot_private.%I', node || '_' || covering.name), ' union all ')
+      select format('select * from (%s) nodes where firemoot_private.covers_all_workers()',
+                    string_agg(format('select * from firemoot_private.%I', node || '_' || covering.name), ' union all '))
       from unnest('local'::text || workers) node));
   end loop;
 end $$;
@@ -170,29 +189,40 @@ begin
   perform firemoot_private.point_views_at(array(select w.name from firemoot_private.linked_worker w order by w.name));
 end $$;
 
--- Whatever first needs the cluster sets it up: a change, a watch or a dispatcher. Dispatchers then follow its nodes.
+-- Whatever first needs the cluster sets it up, or finds its new nodes: a change, a watch, a call or a dispatcher.
 create or replace function firemoot_private.join_cluster() returns void
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 begin
-  if firemoot_private.citus_role() = 'coordinator' and not firemoot_private.is_citus_table('firemoot_private.shared_row') then
-    perform firemoot_private.start_sharing();
-    perform firemoot_private.link_workers();
+  if firemoot_private.citus_role() = 'coordinator' and not firemoot_private.are_links_current() then
+    perform pg_advisory_xact_lock('firemoot_citus.shared_row'::regclass::int, 0);
+    perform firemoot_private.start_sharing() where not firemoot_private.is_citus_table('firemoot_citus.shared_row');
+    perform firemoot_private.link_workers() where not firemoot_private.are_links_current();
   end if;
+end $$;
+
+-- Returns the id of this distributed transaction, or null where there are no workers to call.
+create or replace function firemoot_private.begin_calls() returns json
+language plpgsql as $$
+begin
+  if firemoot_private.citus_role() is distinct from 'coordinator' then
+    return null;
+  elsif current_setting('firemoot.way_to_workers', true) is distinct from 'calls' then
+    perform firemoot_private.join_cluster();
+    perform firemoot_private.choose_way_to_workers('calls');
+    -- This makes it a distributed transaction.
+    lock table firemoot_citus.shared_row in access share mode;
+  end if;
+  return to_json(pg_catalog.get_current_transaction_id());
 end $$;
 
 create or replace function firemoot.dispatch_workers(out host text, out port int) returns setof record
 language plpgsql security definer set search_path = pg_catalog, pg_temp set lock_timeout = '500ms' as $$
 begin
-  if firemoot_private.citus_role() = 'coordinator' then
-    begin
-      perform firemoot_private.join_cluster();
-      if not firemoot_private.are_links_current() and pg_try_advisory_xact_lock('firemoot_private.shared_row'::regclass::int, 0) then
-        perform firemoot_private.link_workers();
-      end if;
-    exception when others then
-      raise warning 'the coordinator''s views cannot be made to cover the workers for now: %', sqlerrm;
-    end;
-  end if;
+  begin
+    perform firemoot_private.join_cluster();
+  exception when others then
+    raise warning 'the coordinator''s views cannot be made to cover the workers for now: %', sqlerrm;
+  end;
   return query select w.host, w.port from firemoot_private.workers() w where is_active and has_copy;
 end $$;
 comment on function firemoot.dispatch_workers is 'For the dispatcher: the Citus workers that have queues of their own.';

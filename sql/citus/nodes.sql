@@ -32,8 +32,8 @@ select srvname::text as name, (select string_agg(option_value, ':' order by opti
 from pg_foreign_server where srvname ~ '^firemoot_worker_[0-9]+$' and srvowner = (
   select nspowner from pg_namespace where nspname = 'firemoot_private');
 
--- Changes reach workers over Citus's connections, and calls over Firemoot's own. One could wait for the other's lock,
--- and nothing would notice, so a transaction may use only one of the two ways.
+-- Changes reach workers over Citus's connections, and calls over Firemoot's own, which would not see them.
+-- So a transaction may use only one of the two ways.
 create or replace function firemoot_private.choose_way_to_workers(way text) returns void
 language plpgsql as $$
 begin
@@ -50,14 +50,15 @@ create or replace function firemoot_private.on_workers(function text, arguments 
 language plpgsql as $$
 declare
   worker text;
+  caller json;
 begin
   if not firemoot_private.has_citus() then
     return;
   end if;
+  caller := firemoot_private.begin_calls();
   for worker in select name from firemoot_private.linked_worker order by name loop
-    perform firemoot_private.choose_way_to_workers('calls');
-    return query execute format('insert into firemoot_private.%I values ($1, $2) returning result', worker || '_call')
-    using function, arguments;
+    return query execute format('insert into firemoot_private.%I values ($1, $2, $3) returning result', worker || '_call')
+    using function, arguments, caller;
   end loop;
 end $$;
 

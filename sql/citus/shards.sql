@@ -2,19 +2,26 @@
 -- other by an argument: the row trigger's own name. A shard's watch reads no other table's catalog, because another
 -- connection of the same transaction may have that locked.
 
-create or replace function firemoot_private.check_shardable(target regclass) returns void
+create or replace function firemoot_private.check_shard_owner(target regclass) returns void
 language plpgsql as $$
 declare
   owner constant regrole := (select relowner from pg_class where oid = target);
 begin
+  if not has_function_privilege(owner, 'firemoot.watch_seal'::regproc, 'execute') then
+    raise insufficient_privilege using
+      message = format('the owner of %s must be a firemoot admin, for it to have a watch', target),
+      detail = 'Citus makes a moved shard''s triggers as its owner.', hint = format('Run: GRANT firemoot_admin TO %s;', owner);
+  end if;
+end $$;
+
+create or replace function firemoot_private.check_shardable(target regclass) returns void
+language plpgsql as $$
+begin
   if firemoot_private.citus_role() = 'worker' then
     raise feature_not_supported using
       message = format('this is a Citus worker, so %s cannot be watched from here', target), hint = 'Connect to the coordinator.';
-  elsif not has_function_privilege(owner, 'firemoot.watch_seal'::regproc, 'execute') then
-    raise insufficient_privilege using
-      message = format('%s belongs to %s, who is no firemoot admin', target, owner),
-      detail = 'Citus makes a moved shard''s triggers as its owner.', hint = format('Run: GRANT firemoot_admin TO %s;', owner);
   end if;
+  perform firemoot_private.check_shard_owner(target);
   perform firemoot_private.join_cluster();
 end $$;
 
@@ -33,6 +40,11 @@ begin
       message = format('a watch on a Citus table cannot call %s, which is not immutable', reader),
       detail = 'It would run on a shard, where reading another distributed table fails the write.',
       hint = 'Use the row''s own columns, or mark the function IMMUTABLE if it reads no table.';
+  elsif exists (select from generate_series(0, 3) place
+                where strpos(firemoot_private.watch_expression(target, trigger_name, place), 'current_setting(') > 0) then
+    raise feature_not_supported using
+      message = 'a watch on a Citus table cannot call current_setting', detail = 'A session''s settings do not reach the workers.',
+      hint = 'Store the value in a column of the row.';
   end if;
 end $$;
 
@@ -90,9 +102,6 @@ begin
   perform set_config('citus.enable_ddl_propagation', 'off', true);
   execute format('lock table %s in share update exclusive mode', target);
   perform set_config('citus.enable_ddl_propagation', 'on', true);
-  if not firemoot_private.are_links_current() then
-    perform firemoot_private.link_workers();
-  end if;
   return firemoot_private.backfill_local_shards(watch_name, filter, endpoint)
          + firemoot_private.count_on_workers('firemoot_private.backfill_local_shards', json_build_array(watch_name, filter, endpoint));
 end $$;
@@ -106,7 +115,7 @@ language c as 'MODULE_PATHNAME', 'backfill_shards_wrapper';
 create or replace function firemoot_private.mute_shards(is_muted boolean, for_session boolean) returns void
 language plpgsql set "citus.propagate_set_commands" = 'local' as $$
 begin
-  if not exists (select from firemoot_private.watch where options ? 'sharded') then
+  if not exists (select from firemoot_private.watch where firemoot_private.is_citus_table(relation)) then
     return;
   elsif for_session then
     raise feature_not_supported using
@@ -131,7 +140,7 @@ begin
       where tgrelid = target and starts_with(tgname, watch.trigger_name) and attname = column_name
     ) then
       raise dependent_objects_still_exist using
-        message = format('firemoot''s watch "%s" names column %I of the Citus table %s', watch.name, column_name, target),
+        message = format('firemoot''s watch "%s" names column %I of %s, and was made for Citus', watch.name, column_name, target),
         hint = 'In one transaction, call firemoot.unwatch, change the column, and call firemoot.watch again.';
     end if;
   end loop;
@@ -141,17 +150,26 @@ create or replace function firemoot_private.guard_shards() returns event_trigger
 language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   changed record;
+  grantee text;
 begin
   if not firemoot_private.has_citus() then
     return;
   end if;
   for changed in
-    select object_type, objid, schema_name, tgname, tgfoid, tgnargs, tgrelid::regclass as relation
+    select object_type, objid, tgname, tgfoid, tgnargs, tgrelid::regclass as relation
     from pg_event_trigger_ddl_commands() left join pg_trigger t on (t.tableoid, t.oid) = (classid, objid)
   loop
-    if changed.object_type = 'table' and changed.objid::regclass::text ~ '^firemoot_private[.]shared_row_[0-9]+$' then
+    if changed.object_type = 'table' and changed.objid::regclass::text ~ '^firemoot_citus[.]shared_row_[0-9]+$' then
+      -- Default privileges may have opened the new copy, and it holds secrets.
+      for grantee in select distinct case acl.grantee when 0 then 'public' else acl.grantee::regrole::text end
+                     from pg_default_acl, aclexplode(defaclacl) acl where acl.grantee <> defaclrole loop
+        execute format('revoke all on %s from %s', changed.objid::regclass, grantee);
+      end loop;
       perform firemoot_private.take_all_shared_rows(changed.objid)
       where firemoot_private.citus_role() = 'worker' and exists (select from pg_trigger where tgrelid = changed.objid and tgenabled = 'A');
+    elsif changed.object_type = 'table' then
+      perform firemoot_private.check_shard_owner(relation) from firemoot_private.watch
+      where relation = changed.objid and firemoot_private.is_citus_table(relation);
     -- A shard and its triggers end in the same number.
     elsif substring(changed.tgname from '_([0-9]+)$') = substring(changed.relation::text from '_([0-9]+)"?$')
           and (changed.tgfoid = 'firemoot.chat_trigger'::regproc or (changed.tgfoid = 'firemoot.watch_trigger'::regproc and changed.tgnargs = 0)) then

@@ -7,44 +7,46 @@ create or replace function firemoot_private.is_local_setting(name text) returns 
 language sql immutable
 return starts_with(name, 'unread_reminder_') or name in ('allowed_publications', 'position_origin', 'pruning_error', 'has_shared_rows');
 
--- Makes `shared_row` a reference table and fills it, unless that has been done.
 create or replace function firemoot_private.start_sharing() returns void
 language plpgsql set datestyle = iso set intervalstyle = postgres set "citus.enable_unsafe_triggers" = on as $$
 begin
-  if firemoot_private.is_citus_table('firemoot_private.shared_row') then
-    return;
-  end if;
-  perform pg_advisory_xact_lock('firemoot_private.shared_row'::regclass::int, 0);
-  if not firemoot_private.is_citus_table('firemoot_private.shared_row') then
-    perform pg_catalog.create_reference_table('firemoot_private.shared_row');
-    insert into firemoot_private.shared_row
-    select 'endpoint', id::text, endpoint::text from firemoot_private.endpoint where deleted_at is null
-    union all
-    select 'event_type', type, event_type::text from firemoot_private.event_type
-    union all
-    select 'setting', name, value from firemoot_private.setting where not firemoot_private.is_local_setting(name);
-  end if;
+  perform pg_catalog.create_reference_table('firemoot_citus.shared_row');
+  insert into firemoot_citus.shared_row
+  select 'endpoint', id::text, endpoint::text from firemoot_private.endpoint where deleted_at is null
+  union all
+  select 'event_type', type, event_type::text from firemoot_private.event_type
+  union all
+  select 'setting', name, value from firemoot_private.setting where not firemoot_private.is_local_setting(name);
 end $$;
 
-create or replace function firemoot_private.share(of_kind text, of_key text, new_content text) returns void
+-- Citus has a connection to a worker for each role, and only the one that carries a change sees it before the commit.
+-- A writer on any other would leave the new recipient out, so this setting makes it fail.
+create or replace function firemoot_private.announce_route_change() returns void
+language plpgsql set "citus.propagate_set_commands" = 'local' as $$
+begin
+  set local firemoot.has_stale_routes = on;
+  perform set_config('firemoot.has_stale_routes', 'off', true);
+end $$;
+
+create or replace function firemoot_private.share(of_kind text, of_key text, new_content text, changes_routes boolean = false) returns void
 language plpgsql as $$
 begin
   if firemoot_private.citus_role() is null or current_setting('firemoot.is_taking_shared_rows', true) = 'on' then
     return;
   elsif firemoot_private.citus_role() = 'worker' then
     -- What a server had of its own before it became a worker can still be removed there.
-    if new_content is null and not exists (select from firemoot_private.shared_row where (kind, key) = (of_kind, of_key)) then
+    if new_content is null and not exists (select from firemoot_citus.shared_row where (kind, key) = (of_kind, of_key)) then
       return;
     end if;
     raise feature_not_supported using
       message = 'this is a Citus worker, so endpoints, event types and settings cannot be changed here', hint = 'Connect to the coordinator.';
   end if;
   perform firemoot_private.choose_way_to_workers('changes');
-  -- With one connection to each worker, this transaction's later writes see the change.
   perform set_config('citus.multi_shard_modify_mode', 'sequential', true);
   perform firemoot_private.join_cluster();
+  perform firemoot_private.announce_route_change() where changes_routes;
   -- Citus would put VALUES into the text of its statement, where a worker's log could show a secret.
-  insert into firemoot_private.shared_row select of_kind, of_key, content from unnest(array[new_content]) content
+  insert into firemoot_citus.shared_row select of_kind, of_key, content from unnest(array[new_content]) content
   on conflict (kind, key) do update set content = excluded.content;
 end $$;
 
@@ -52,13 +54,15 @@ create or replace function firemoot_private.share_change() returns trigger
 language plpgsql set search_path = pg_catalog, pg_temp set datestyle = iso set intervalstyle = postgres as $$
 begin
   if tg_table_name = 'event_type' then
-    perform firemoot_private.share('event_type', coalesce(new.type, old.type), case when tg_op <> 'DELETE' then new::text end);
+    perform firemoot_private.share('event_type', coalesce(new.type, old.type), case when tg_op <> 'DELETE' then new::text end, true);
   elsif tg_table_name = 'setting' then
-    perform firemoot_private.share('setting', name, new.value)
+    perform firemoot_private.share('setting', name, new.value, name = 'keep_events')
     from coalesce(new.name, old.name) name where not firemoot_private.is_local_setting(name);
   -- Each node prunes its own tombstones, and a new revision alone only concerns its own dispatchers.
   elsif old.deleted_at is null and to_jsonb(new) - 'revision' is distinct from to_jsonb(old) - 'revision' then
-    perform firemoot_private.share('endpoint', new.id::text, case when new.deleted_at is null then new::text end);
+    perform firemoot_private.share('endpoint', new.id::text, case when new.deleted_at is null then new::text end,
+      (old.format, old.events, old.enabled, old.ordered, old.envelope, old.all_projects)
+        is distinct from (new.format, new.events, new.enabled, new.ordered, new.envelope, new.all_projects));
   end if;
   return null;
 end $$;
@@ -100,14 +104,15 @@ language plpgsql set search_path = pg_catalog, pg_temp set log_min_error_stateme
 begin
   if firemoot_private.citus_role() = 'worker' then
     perform firemoot_private.take_shared_row(new.kind, new.key, new.content);
+    perform set_config('firemoot.has_stale_routes', 'off', true);
   end if;
   return null;
 end $$;
 
 -- Citus may keep a new worker's copy up to date by logical replication, in which only such a trigger fires.
-create or replace trigger take_shared_change after insert or update on firemoot_private.shared_row
+create or replace trigger take_shared_change after insert or update on firemoot_citus.shared_row
 for each row execute function firemoot_private.take_shared_change();
-alter table firemoot_private.shared_row enable always trigger take_shared_change;
+alter table firemoot_citus.shared_row enable always trigger take_shared_change;
 
 -- Citus copies a table's rows to a new worker before its triggers, so that worker then takes all of them.
 create or replace function firemoot_private.take_all_shared_rows(copy regclass) returns void
@@ -128,7 +133,7 @@ end $$;
 create or replace function firemoot_private.require_shared_rows() returns void
 language plpgsql stable as $$
 begin
-  if firemoot_private.citus_role() = 'worker' and firemoot_private.is_citus_table('firemoot_private.shared_row')
+  if firemoot_private.citus_role() = 'worker' and firemoot_private.is_citus_table('firemoot_citus.shared_row')
      and not exists (select from firemoot_private.setting where name = 'has_shared_rows') then
     raise object_not_in_prerequisite_state using
       message = 'this Citus worker has no copy of Firemoot''s endpoints yet', hint = 'Call replicate_reference_tables() on the coordinator.';

@@ -68,7 +68,8 @@ return exists (select from firemoot_private.takeover
 create or replace function firemoot_private.is_whole(watch firemoot_private.watch_definition) returns boolean
 language sql stable
 return not exists (select from firemoot_private.child_trigger
-                   where not is_present and trigger_name = firemoot_private.watch_trigger_name(watch.name));
+                   where not is_present and trigger_name = firemoot_private.watch_trigger_name(watch.name))
+   and (select bool_and(options ? 'sharded' = firemoot_private.is_citus_table(relation)) from firemoot_private.watch w where w.name = watch.name);
 
 create or replace view firemoot_private.broken_wiring as
 select relation, format('Writes to %s fail, since a part of its watch is gone or was made by hand. '

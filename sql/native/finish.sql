@@ -9,7 +9,7 @@ declare
   relation regclass;
 begin
   for relation in select oid from pg_class where relnamespace = 'firemoot_private'::regnamespace and relkind = 'r'
-                  and relname not in ('lifted', 'former_name', 'submission') and not starts_with(relname, 'shared_row') loop
+                  and relname not in ('lifted', 'former_name', 'submission') loop
     -- A copy has other subscribers, and CREATE EXTENSION may have written this row already.
     perform pg_extension_config_dump(relation, case when relation = 'firemoot_private.setting'::regclass
       then 'where name <> ''allowed_publications''' else '' end);

@@ -5,7 +5,7 @@ declare
   -- Each role's objects. Those of firemoot_private can be named only by an admin, who alone may use that schema.
   rights constant jsonb := jsonb_build_object(
     'public', '
-      firemoot firemoot_chat '
+      firemoot firemoot_chat firemoot_citus '
       -- Any writer runs these, and a table's owner needs them to add a partition. They check who wired them.
       'firemoot.unmuted firemoot.watch_trigger firemoot.watch_expressions firemoot.chat_trigger '
       -- A view's functions run with the reader's rights.
@@ -17,7 +17,7 @@ declare
       firemoot_private.stored_watch firemoot_private.resolve_watch
       firemoot_private.view_table firemoot_private.inbox_body firemoot_private.inbox_event_id firemoot_private.wrapped
       firemoot_private.event_id_of firemoot_private.time_text firemoot_private.is_test firemoot_private.own_types
-      firemoot_private.opt_in_chat_types firemoot_private.cluster_health',
+      firemoot_private.opt_in_chat_types firemoot_private.cluster_health firemoot_private.covers_all_workers',
 
     'firemoot_emitter', 'firemoot.emit',
 
@@ -68,7 +68,7 @@ declare
       firemoot_private.find_schema firemoot_private.mappings_in firemoot_private.mapping_name
       firemoot_private.wire_entity firemoot_private.report_mapping firemoot_private.create_mapping
       firemoot_private.has_citus firemoot_private.citus_role firemoot_private.is_citus_table firemoot_private.join_cluster
-      firemoot_private.as_trigger_argument firemoot_private.check_shardable firemoot_private.check_shard_expressions '
+      firemoot_private.as_trigger_argument firemoot_private.check_shard_owner firemoot_private.check_shardable firemoot_private.check_shard_expressions '
       -- A portable install's trigger functions run as their table's owner, who is an admin.
       'firemoot_private.enqueue firemoot_private.is_wanted firemoot_private.key_digest firemoot_private.json_or_text
       firemoot_private.live_columns firemoot_private.replace_names firemoot_private.types_within firemoot_private.json_sql
@@ -97,12 +97,12 @@ declare
   role text;
 begin
   for object in
-    with home as (select * from pg_namespace where nspname in ('firemoot', 'firemoot_private', 'firemoot_chat', 'firemoot_watch'))
+    with home as (select * from pg_namespace where nspname in ('firemoot', 'firemoot_private', 'firemoot_chat', 'firemoot_watch', 'firemoot_citus'))
     select *, oid <> all (existing) or has_no_rights as is_new from (
       select oid, 'schema' as kind, nspname::text as identity, nspname::text as name, nspacl is null as has_no_rights from home
       union all
       select c.oid, 'table', c.oid::regclass::text, nspname || '.' || relname, relacl is null
-      from pg_class c join home on home.oid = relnamespace and nspname in ('firemoot', 'firemoot_private') where relkind in ('r', 'v', 'S')
+      from pg_class c join home on home.oid = relnamespace and nspname not in ('firemoot_chat', 'firemoot_watch') where relkind in ('r', 'v', 'S')
       union all
       select p.oid, 'function', p.oid::regprocedure::text, nspname || '.' || proname, proacl is null
       from pg_proc p join home on home.oid = pronamespace and nspname in ('firemoot', 'firemoot_private')) objects

@@ -3,7 +3,7 @@
 create or replace view firemoot_private.unconfirmed_publication as
 select distinct pubname::text as name
 from pg_publication_tables
-where schemaname = 'firemoot_private'
+where (schemaname = 'firemoot_private' or (schemaname, tablename) = ('firemoot_citus', 'shared_row'))
   -- A name may hold a comma itself, so the list is searched and not split.
   and strpos(regexp_replace(',' || firemoot_private.setting_value('allowed_publications') || ',', '[ "]*,[ "]*', ',', 'g'),
              regexp_replace(',' || pubname || ',', '[ "]*,[ "]*', ',', 'g')) = 0;

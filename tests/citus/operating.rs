@@ -120,8 +120,9 @@ fn changes_reach_every_node_at_commit_and_one_that_joins_or_returns_later() {
             json!([{"name": "b", "state": "suspended"}])
         );
     }
-    let _dispatcher = db.dispatcher();
-    added.emit(1);
+    added.emit(2);
+    assert_mentions(&app.error("table firemoot.backlog"), &["do not cover it yet"]);
+    assert_eq!(app.one::<i64>("select firemoot.discard_all(containing => '\"n\" : 2')"), 1);
     app.wait_for_status("pending", 1);
     assert_eq!(app.problem("workers"), None);
 }
@@ -130,13 +131,15 @@ fn changes_reach_every_node_at_commit_and_one_that_joins_or_returns_later() {
 fn nodes_that_want_passwords_are_reached_and_no_secret_is_logged_or_dumped() {
     let (citus, receiver) = (Citus::new(), Receiver::ok());
     let db = citus.coordinator();
+    db.run("create role reader login; create table theirs (id int); select create_distributed_table('theirs', 'id')");
+    citus.0.iter().for_each(|node| node.superuser().run("alter default privileges grant select on tables to reader"));
     db.run("alter role postgres password 'between it''s nodes'");
     for node in &citus.0 {
         node.superuser()
             .run(r"insert into pg_dist_authinfo values (0, 'postgres', $$password='between it\'s nodes'$$)");
         std::fs::write(
             node.data().join("pg_hba.conf"),
-            "local all all trust\nhost all all 127.0.0.1/32 scram-sha-256\n",
+            "local all all trust\nhost all reader 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n",
         )
         .unwrap();
         node.superuser().run("alter system set log_statement = 'all'");
@@ -151,6 +154,12 @@ fn nodes_that_want_passwords_are_reached_and_no_secret_is_logged_or_dumped() {
     db.wait_for_status("delivered", 1);
     assert!(receiver.wait_for(1)[0].is_signed_by(&secret));
     assert!(citus.0.iter().all(|node| !node.log().contains(&secret)));
+    let copy = db
+        .text("select shard_name(logicalrelid, shardid) from pg_dist_shard where logicalrelid::text like 'firemoot%'");
+    for node in 0..3 {
+        assert_mentions(&citus.node(node).session_as("reader").error(&format!("table {copy}")), &["permission denied"]);
+    }
+    assert!(db.session_as("reader").holds("select count(table_size) > 0 from citus_tables"));
     let dump = output_of(citus.0[0].program("pg_dump").args(["--schema-only", &citus.0[0].socket_url("postgres")]));
     assert!(!dump.contains("between it") && !dump.contains("firemoot_worker"));
 }

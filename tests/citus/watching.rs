@@ -115,6 +115,9 @@ fn what_cannot_work_is_refused_when_it_is_wired_and_writes_go_on() {
 
     let refusals = [
         ("select firemoot.watch('orders', project => 'tenant_of(id)')", "not immutable"),
+        ("select firemoot.watch('orders', payload => $$current_setting('app.user')$$)", "current_setting"),
+        ("select firemoot.create_endpoint('http://127.0.0.1:1/'); insert into orders values (1)", "Commit the change"),
+        ("do $$ begin perform firemoot.backfill('orders'); truncate orders; end $$", "distributed deadlock"),
         ("select firemoot.attach_chat('public')", "is a Citus table"),
         ("alter table orders drop card", "call firemoot.unwatch"),
         ("alter table notes add foreign key (id) references plans", "Call firemoot.unwatch first"),
@@ -135,6 +138,7 @@ fn what_cannot_work_is_refused_when_it_is_wired_and_writes_go_on() {
         assert_mentions(&app.error(statement), &[advice]);
     }
     assert_mentions(&db.error("select firemoot.watch('theirs')"), &["GRANT firemoot_admin TO plain"]);
+    assert_mentions(&db.error("alter table orders owner to plain"), &["GRANT firemoot_admin TO plain"]);
     for statement in ["select firemoot.create_endpoint('http://127.0.0.1:1/')", "select firemoot.watch('plans')"] {
         assert_mentions(&citus.node(1).error(statement), &["Connect to the coordinator"]);
     }
@@ -150,6 +154,17 @@ fn what_cannot_work_is_refused_when_it_is_wired_and_writes_go_on() {
     }
     app.run("insert into orders values (1, 'new'); insert into notes values (2)");
     assert_eq!(app.take_types(), ["orders.created", "notes.created"]);
+}
+
+#[test]
+fn a_change_is_seen_by_its_own_transactions_writes_or_made_after_them() {
+    let citus = Citus::new();
+    let (app, db) = (citus.app_with_orders(), citus.coordinator());
+    app.run("select firemoot.watch('orders')");
+    let create = "select firemoot.create_endpoint('http://127.0.0.1:1/')";
+    db.run(&format!("{create}; {}", insert_orders(1, 10)));
+    app.run(&format!("{}; {create}", insert_orders(11, 20)));
+    assert_eq!(app.take().len(), 20);
 }
 
 #[test]

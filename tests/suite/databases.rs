@@ -61,6 +61,7 @@ fn urls_are_read_as_frameworks_write_them_and_no_security_option_is_ignored() {
     let forms = [
         format!("{url}?schema=public&pgbouncer=true&connection_limit=1"),
         format!("{url}?pool=5&application_name=ann@shop"),
+        format!("{url}?serverVersion=15&charset=utf8"),
         url.replace("postgres://", "postgis://"),
         url.replace("postgres://", "postgresql+psycopg://"),
     ];

@@ -29,7 +29,8 @@ const WITHOUT_EFFECT: &str = "client_encoding target_session_attrs load_balance_
     krbsrvname gsslib gssdelegation min_protocol_version max_protocol_version sslkeylogfile
     schema search_path currentSchema pgbouncer connection_limit pool_timeout socket_timeout statement_cache_size supa
     pool encoding timeout checkout_timeout idle_timeout reaping_frequency prepared_statements advisory_locks schema_search_path
-    min_messages conn_max_age prepared_statement_cache_size pool_max_conns pool_min_conns uselibpqcompat";
+    min_messages conn_max_age prepared_statement_cache_size pool_max_conns pool_min_conns uselibpqcompat
+    serverVersion charset timezone TimeZone";
 
 /// Each entry's keyword, variable and default.
 fn entries(list: &str) -> impl Iterator<Item = [&str; 3]> {
@@ -70,7 +71,9 @@ pub fn read(text: &str) -> anyhow::Result<Keywords> {
     if is("sslaccept", &["strict"]) || is("ssl", &["verify-full", "verify-ca"]) {
         keywords.insert("sslmode".into(), "verify-full".into());
         keywords.entry("sslrootcert".into()).or_insert("system".into());
-    } else if (is("requiressl", &["1"]) || is("ssl", &["true", "1", "require", "no-verify"]))
+    } else if (is("requiressl", &["1"])
+        || is("sslmode", &["no-verify"])
+        || is("ssl", &["true", "1", "require", "no-verify"]))
         && !is("sslmode", &["verify-ca", "verify-full"])
     {
         keywords.insert("sslmode".into(), "require".into());

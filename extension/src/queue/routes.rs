@@ -5,12 +5,14 @@ use std::rc::Rc;
 
 use pgrx::pg_sys::Oid;
 use pgrx::prelude::*;
+use pgrx::{GucContext, GucFlags, GucRegistry, GucSetting};
 use uuid::Uuid;
 
 use super::body::Format;
 use crate::pg::arg::Arg;
 use crate::pg::cache::{self, Cache, Origin};
 use crate::pg::catalog::{find_private_table, has_citus, private_table};
+use crate::pg::error::raise;
 use crate::pg::relation::Relation;
 use crate::pg::row::Row;
 use crate::pg::spi::read_latest;
@@ -106,7 +108,7 @@ fn route(row: &Row<'_>) -> Route {
 }
 
 fn load_common() -> Common {
-    if has_citus() && find_private_table(c"shared_row").is_some() {
+    if has_citus() && find_private_table(c"inbox").is_some() {
         load("select firemoot_private.require_shared_rows()", &[], |_| ());
     }
     let settings = "select (select value::bigint from firemoot.settings where name = 'max_payload_bytes'),
@@ -154,6 +156,26 @@ pub fn common() -> Rc<Common> {
     COMMON.with(|cache| cache.get(&(), load_common))
 }
 
+/// `sql/citus/sharing.sql` sets it on a Citus worker's connections that cannot see this transaction's change.
+static IS_STALE: GucSetting<bool> = GucSetting::<bool>::new(false);
+
+pub fn define_stale_setting() {
+    let (name, description) = (c"firemoot.has_stale_routes", c"Set by Firemoot on Citus's workers.");
+    let flags = GucFlags::NO_SHOW_ALL | GucFlags::from_bits_retain(pg_sys::GUC_DISALLOW_IN_FILE as i32);
+    GucRegistry::define_bool_guc(name, description, description, &IS_STALE, GucContext::Userset, flags);
+}
+
+fn catch_up() {
+    if IS_STALE.get() {
+        raise(
+            PgSqlErrorCode::ERRCODE_ACTIVE_SQL_TRANSACTION,
+            "this transaction has changed who gets events, and a Citus worker cannot see that yet".into(),
+            "Commit the change before you write to watched tables, or make it last in the transaction.",
+        );
+    }
+    cache::catch_up();
+}
+
 pub fn audience(project: &str, kind: &str) -> Audience {
     audience_of(project, kind, false)
 }
@@ -164,7 +186,7 @@ pub fn audience_of(project: &str, kind: &str, is_opt_in: bool) -> Audience {
     if project.len() > 200 * char::MAX.len_utf8() {
         return Audience::default();
     }
-    cache::catch_up();
+    catch_up();
     let common = common();
     let opt_in = is_opt_in || common.opt_in.contains(kind);
     let routes = BY_PROJECT.with(|cache| cache.get(project, || load_project(project, &common)));
@@ -175,7 +197,7 @@ pub fn audience_of(project: &str, kind: &str, is_opt_in: bool) -> Audience {
 /// Whether any project may have an endpoint for the type: asked before the work of finding an event's project.
 /// With many endpoints the answer is always yes, since reading them all would cost more than it saves.
 pub fn anyone_wants(kind: &str, is_opt_in: bool) -> bool {
-    cache::catch_up();
+    catch_up();
     let common = common();
     let load_sample = || {
         let sql = "select case when enabled and deleted_at is null then coalesce(array_to_string(events, ' '), '*') end

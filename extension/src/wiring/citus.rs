@@ -35,7 +35,7 @@ impl Shard {
 
 /// Has the workers' triggers follow `mute` and `unmute`.
 pub fn mute_shards(is_muted: bool, for_session: bool) {
-    if has_citus() && find_private_table(c"shared_row").is_some() {
+    if has_citus() && find_private_table(c"inbox").is_some() {
         let statement = Statement::fixed("select firemoot_private.mute_shards($1, $2)");
         as_superuser(|| statement.write(&[Arg::Bool(is_muted), Arg::Bool(for_session)], |_| ()));
     }
