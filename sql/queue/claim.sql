@@ -1,5 +1,6 @@
 -- Claims run many times a second on tables whose size swings from nothing to millions,
--- so their plans are pinned to indexes and do not trust statistics.
+-- so their plans are pinned to indexes and do not trust statistics. A join is a LATERAL look-up behind OFFSET 0, because
+-- a plan that was made while its table was small would read that whole table for each row.
 
 create or replace view firemoot_private.sendable_endpoint as
 select id, project, revision, timeout, max_in_flight, rate_limit, batch_size, batch_wait, has_been_ordered, all_projects,
@@ -102,8 +103,8 @@ begin
           (select null
            from (select id from firemoot_private.queue
                  where e.has_been_ordered and endpoint_id = e.id and due_at between since and now()
-                 order by due_at limit enough) head
-           join firemoot_private.line own using (id),
+                 order by due_at limit enough) head,
+           lateral (select key from firemoot_private.line where id = head.id offset 0) own,
            lateral (select is_parked from firemoot_private.line where endpoint_id = e.id and key = own.key
                     order by position, id limit enough) follower
            where follower.is_parked limit enough)) waiting);
@@ -254,12 +255,13 @@ begin
                       then (select project from firemoot_private.body_project p where p.id = b.id) end,
                     case when e.all_projects then e.project end),
            (sendable.followed)[ordinality - cardinality(taken) + cardinality(sendable.followed)]
-    from unnest(taken) with ordinality q
-    join firemoot_private.body b on b.id = firemoot_private.body_of(q.id);
+    from unnest(taken) with ordinality q,
+         lateral (select * from firemoot_private.body where id = firemoot_private.body_of(q.id) offset 0) b;
     get diagnostics with_body = row_count;
     if with_body < cardinality(taken) then
       select array_agg(q) filter (where b.id is not null), array_agg(q) filter (where b.id is null) into taken, bodiless
-      from unnest(taken) q left join firemoot_private.body b on b.id = firemoot_private.body_of(q.id);
+      from unnest(taken) q
+      left join lateral (select id from firemoot_private.body where id = firemoot_private.body_of(q.id) offset 0) b on true;
       perform firemoot_private.bury_bodiless(bodiless);
       continue when taken is null;
     end if;

@@ -1,6 +1,7 @@
 -- Removes what belongs to deliveries that were just deleted, and counts them.
+-- It is planned for each call, since a plan from when `body` was small would read all of it.
 create or replace function firemoot_private.release(delivery_ids uuid[]) returns bigint
-language plpgsql as $$
+language plpgsql set plan_cache_mode = force_custom_plan as $$
 begin
   delete from firemoot_private.attempt where delivery_id = any (delivery_ids);
   perform firemoot_private.leave_lines(delivery_ids);

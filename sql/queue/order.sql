@@ -96,17 +96,16 @@ declare
   heads firemoot_private.queue[];
 begin
   with judged as materialized (
-    select q, (select key from firemoot_private.line own
+    select q, (select ctid from firemoot_private.line own
                where id = q.id and (select id from firemoot_private.line
                                     where endpoint_id = own.endpoint_id and key = own.key
                                     order by position, id limit 1) <> q.id
-               limit 1) as blocked_key
+               limit 1) as blocked_row
     from unnest(taken) q
   ), parked as (
-    update firemoot_private.line set is_parked = true, attempts = (q).attempts
-    from judged where blocked_key is not null and (id, key) = ((q).id, blocked_key)
+    update firemoot_private.line set is_parked = true, attempts = (q).attempts from judged where ctid = blocked_row
   )
-  select array_agg(q) into heads from judged where blocked_key is null;
+  select array_agg(q) into heads from judged where blocked_row is null;
   return heads;
 end $$;
 
@@ -118,12 +117,12 @@ language plpgsql as $$
 begin
   with runs as (
     select head.id as head_id, head.due_at, next.*, sum(next.bytes) over (rows unbounded preceding) as bytes_so_far
-    from unnest(heads) head
-    join firemoot_private.line own on own.id = head.id,
+    from unnest(heads) head,
+    lateral (select * from firemoot_private.line where id = head.id offset 0) own,
     lateral (
       select row_id, bytes,
              bool_and(is_parked and not exists (select from firemoot_private.line other
-                                                where other.id = later.id and other.key <> own.key))
+                                                where other.id = later.id and other.key <> own.key offset 0))
                over (rows unbounded preceding) as is_unbroken
       from (select ctid as row_id, id, bytes, is_parked from firemoot_private.line
             where endpoint_id = own.endpoint_id and key = own.key and (position, id) > (own.position, own.id)
