@@ -20,9 +20,12 @@ from (values
 left join firemoot_private.setting using (name);
 comment on view firemoot.settings is 'This database''s settings. Change one with firemoot.configure.';
 
+-- In PL/pgSQL, which keeps its plan from one transaction to the next.
 create or replace function firemoot_private.setting_value(setting_name text) returns text
-language sql stable
-return (select value from firemoot.settings where name = setting_name);
+language plpgsql stable as $$
+begin
+  return (select value from firemoot.settings where name = setting_name);
+end $$;
 
 -- Null for `off`, `forever` and `never`.
 create or replace function firemoot_private.setting_interval(setting_name text) returns interval

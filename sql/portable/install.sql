@@ -40,6 +40,8 @@ comment on schema firemoot_watch is 'Each watch''s trigger function, and the mar
 -- In seconds since 1970. Setting an unlogged sequence writes no WAL, so an idle database stays idle.
 create unlogged sequence firemoot_private.dispatcher_seen_at;
 create sequence firemoot_private.route_version;
+-- The digest of the wiring when its functions were last brought up to date.
+create unlogged sequence firemoot_private.tended_wiring minvalue -9223372036854775808;
     $storage$;
   else
     execute $existing$

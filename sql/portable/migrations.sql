@@ -93,19 +93,38 @@ begin atomic
   select firemoot_private.refresh_watch(w) from firemoot_private.watch w where name = wiring_name;
 end;
 
+-- Changes with what the watches' functions are usually made from. It also changes every ten minutes, for the rest.
+create or replace function firemoot_private.wiring_digest() returns bigint
+language plpgsql as $$
+begin
+  return hashtextextended(concat_ws(' ',
+    extract(epoch from now())::bigint / 600, firemoot_private.are_routes_changing(),
+    pg_sequence_last_value('firemoot_private.route_version'), pg_sequence_last_value('firemoot_private.failed_prunings'),
+    (select string_agg(concat_ws(' ', tgrelid::regclass, t.xmin, c.xmin, (select sum(xmin::text::bigint) from pg_attribute where attrelid = tgrelid)),
+                       ' ' order by t.oid)
+     from pg_trigger t join pg_class c on c.oid = tgrelid where starts_with(tgname, '_firemoot_')),
+    (select string_agg(refobjid::regprocedure::text, ' ' order by refobjid)
+     from pg_statistic_ext s join pg_depend on (classid, objid, refclassid) = (s.tableoid, s.oid, 'pg_proc'::regclass)
+     where stxnamespace = 'firemoot_watch'::regnamespace)), 0);
+end $$;
+
 -- A watch that cannot be refreshed now is still right, only slower.
 create or replace function firemoot_private.tend_wiring() returns void
 language plpgsql set standard_conforming_strings = on set quote_all_identifiers = off as $$
 declare
+  digest bigint := firemoot_private.wiring_digest();
   watch firemoot_private.watch;
 begin
-  if not pg_try_advisory_xact_lock('firemoot_private.watch'::regclass::int, 0) then
+  if digest = pg_sequence_last_value('firemoot_private.tended_wiring') or not pg_try_advisory_xact_lock('firemoot_private.watch'::regclass::int, 0) then
     return;
   end if;
   for watch in select w.* from firemoot_private.watch w join pg_proc on oid = function where pg_has_role(proowner, 'usage') loop
     begin
       perform firemoot_private.refresh_watch(watch);
-    exception when lock_not_available or insufficient_privilege or undefined_table or undefined_column then
+    exception
+      when lock_not_available then digest := 0;
+      when insufficient_privilege or undefined_table or undefined_column then
     end;
   end loop;
+  perform setval('firemoot_private.tended_wiring', digest);
 end $$;

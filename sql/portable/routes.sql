@@ -31,6 +31,14 @@ end $$;
 
 \ir ../endpoints/route_triggers.sql
 
+create or replace function firemoot_private.are_routes_changing() returns boolean
+language sql
+return exists (
+  select from pg_locks
+  where relation in ('firemoot_private.endpoint'::regclass, 'firemoot_private.event_type'::regclass, 'firemoot_private.setting'::regclass)
+    and database = (select oid from pg_database where datname = current_database())
+    and mode = 'RowExclusiveLock' and pid is distinct from pg_backend_pid());
+
 -- The version, and for each type the only recipient's id, format and envelope, or an empty array if there is none.
 -- A type that needs more than the inbox is left out. Null if another transaction may be changing the answer.
 create or replace function firemoot_private.simple_routes(event_project text, types text[]) returns jsonb
@@ -38,12 +46,7 @@ language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   version constant bigint := pg_sequence_last_value('firemoot_private.route_version');
 begin
-  if event_project is null or current_setting('transaction_isolation') <> 'read committed' or exists (
-    select from pg_locks
-    where relation in ('firemoot_private.endpoint'::regclass, 'firemoot_private.event_type'::regclass, 'firemoot_private.setting'::regclass)
-      and database = (select oid from pg_database where datname = current_database())
-      and mode = 'RowExclusiveLock' and pid is distinct from pg_backend_pid()
-  ) then
+  if event_project is null or current_setting('transaction_isolation') <> 'read committed' or firemoot_private.are_routes_changing() then
     return null;
   end if;
   return (

@@ -7,9 +7,10 @@ language sql immutable return true;
 -- A number that grows whenever a transaction that wrote something ends.
 create or replace function firemoot_private.ended_transactions() returns bigint
 language sql stable
-return pg_snapshot_xmax(pg_current_snapshot())::text::bigint - (select count(*) from pg_snapshot_xip(pg_current_snapshot()));
+return pg_snapshot_xmax(pg_current_snapshot())::text::bigint
+       - cardinality(string_to_array(split_part(pg_current_snapshot()::text, ':', 3), ','));
 
--- It looks every millisecond while events flow, and slows to every 50 ms over ten quiet seconds.
+-- It looks every millisecond while events flow, and slows to every 80 ms over ten quiet seconds.
 -- It reports only new work, since the dispatcher knows of a backlog, and its polls find the rest.
 create or replace function firemoot.dispatch_wait(after bigint, timeout_ms int)
 returns table (next_after bigint, endpoint_id uuid, due_at timestamptz)
@@ -19,14 +20,15 @@ set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off s
 declare
   give_up_at constant timestamptz := clock_timestamp() + least(timeout_ms, 1000) * interval '1 ms';
   quiet_for constant interval := clock_timestamp() - (select firemoot_private.time_of(id) from firemoot_private.body order by id desc limit 1);
-  shortest_pause constant interval := greatest(least(quiet_for / 200, '50 ms'), '1 ms');
+  shortest_pause constant interval := greatest(least(quiet_for / 125, '80 ms'), '1 ms');
   pause interval := shortest_pause;
   looked_at timestamptz;
+  has_slept boolean;
 begin
   perform setval('firemoot_private.dispatcher_seen_at', extract(epoch from now())::bigint);
   while clock_timestamp() < give_up_at loop
-    -- Sleeps are rounded up to whole milliseconds.
-    perform pg_sleep_for(least(pause, give_up_at - clock_timestamp()) - interval '0.1 ms');
+    -- Sleeps are rounded up to whole milliseconds. PERFORM would start the executor each time.
+    has_slept := pg_sleep(date_part('epoch', least(pause, give_up_at - clock_timestamp())) - 0.0001) is null;
     next_after := firemoot_private.ended_transactions();
     continue when next_after = after;
     after := next_after;
@@ -41,10 +43,10 @@ comment on function firemoot.dispatch_wait is 'For the dispatcher: waits for com
 
 -- A client that stops reading would keep its transaction's locks for good. So each function that takes a lock calls this last.
 create or replace function firemoot.dispatch_deadline() returns void
-language sql
-begin atomic
-  select set_config('tcp_user_timeout', '8s', true);
-end;
+language plpgsql as $$
+begin
+  set local tcp_user_timeout = '8s';
+end $$;
 comment on function firemoot.dispatch_deadline is 'For the dispatcher: ends this session if its client reads nothing for 8 s.';
 
 create or replace function firemoot_private.service_status(out dispatcher_seen_at timestamptz)

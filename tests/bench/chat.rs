@@ -42,7 +42,7 @@ fn shape(payload: &Value) -> Value {
 }
 
 pub fn beside_plpgsql(cluster: &Cluster, report: &mut Report) {
-    for (size, messages) in [(2, 20_000), (100, 2000)] {
+    for (size, messages, is_bulk) in [(2, 20_000, true), (100, 2000, true), (2, 20_000, false)] {
         let mut payloads = Vec::new();
         let [ours, baseline, bare] = alternate(|turn| {
             let db = chat(cluster, 200, size);
@@ -53,13 +53,26 @@ pub fn beside_plpgsql(cluster: &Cluster, report: &mut Report) {
                     if turn == 1 { include_str!("message_new.sql") } else { "" }
                 )),
             }
-            let seconds = db.seconds(&post("m", messages, 200, size, "0"));
+            let statement = post("m", messages, 200, size, "0");
+            let one = statement.replace(&format!("generate_series(1, {messages}) n"), "(select place) one (n)");
+            let each = format!("do $$ begin for place in 1 .. {messages} loop {one}; commit; end loop; end $$");
+            db.run("set synchronous_commit = off");
+            let seconds = db.seconds(if is_bulk { &statement } else { &each });
             payloads.extend(db.all::<Value>("(select body::jsonb from firemoot.deliveries order by id limit 1) union all (select payload from outbox order by id limit 1)"));
             [seconds * 1e6 / messages as f64]
         });
         assert_eq!(shape(&payloads[0]), shape(&payloads[1]));
-        let work = format!("`message.new` in a channel of {size}");
-        report.compare(&work, " µs", ours[0] - bare[0], ("PL/pgSQL", baseline[0] - bare[0]), Target::AtMost(0.5));
+        let work = format!(
+            "`message.new` in a channel of {size}, {}",
+            if is_bulk { "in bulk" } else { "each in its own commit" }
+        );
+        report.compare(
+            &work,
+            " µs",
+            ours[0] - bare[0],
+            ("PL/pgSQL", baseline[0] - bare[0]),
+            if is_bulk { Target::AtMost(0.5) } else { Target::None },
+        );
     }
 }
 
@@ -114,7 +127,8 @@ pub fn reminders(cluster: &Cluster, report: &mut Report) {
 }
 
 pub fn help_desk(cluster: &Cluster, report: &mut Report) {
-    const POSTED: usize = 5000;
+    const POSTED: usize = 200;
+    const COMMITS: usize = 25;
     let post = |first: usize, count: usize, guests: usize| {
         format!(
             "insert into helpdesk.messages select {first} + n, n::bigint * 7919 % {guests}, 'guest', n::bigint * 7919 % {guests}, md5(n::text)
@@ -136,10 +150,17 @@ pub fn help_desk(cluster: &Cluster, report: &mut Report) {
     });
     let [large, small] = alternate(|turn| {
         let (db, guests) = &databases[turn];
-        db.run(&format!("begin; {}", post(2_000_000, POSTED, *guests)));
-        let event = db.seconds("set constraints all immediate") * 1e6 / POSTED as f64;
-        db.run("rollback");
-        [event]
+        // No conversation comes twice in one commit, in either case.
+        let commit = |round: usize| {
+            db.run(&format!(
+                "begin; {}",
+                post(2_000_000, POSTED, *guests).replace("n::bigint", &format!("({round} * {POSTED} + n)::bigint"))
+            ));
+            let seconds = db.seconds("set constraints all immediate");
+            db.run("rollback");
+            seconds
+        };
+        [(0..COMMITS).map(commit).sum::<f64>() * 1e6 / (COMMITS * POSTED) as f64]
     });
     let work = "`message.new` in the help desk, with a million messages and 200,000 users";
     report.compare(work, " µs", large[0], ("a thousand and 200", small[0]), Target::AtMost(1.5));

@@ -139,7 +139,9 @@ fn plans_from_when_the_tables_were_small_read_no_more_of_them_once_they_are_larg
         db.wait_for_status("delivered", 4);
         emit(EVENTS);
         // Reading the views would count too.
-        until("every event", || receiver.requests().iter().map(|request| request.body.matches("a.b").count()).sum::<usize>() == EVENTS + 4);
+        until("every event", || {
+            receiver.requests().iter().map(|request| request.body.matches("a.b").count()).sum::<usize>() == EVENTS + 4
+        });
         dispatcher.stop();
         db.wait_for("not exists (select from pg_stat_activity where application_name = 'firemoot')");
         let fetched = db.one::<i64>("select sum(idx_tup_fetch)::bigint from pg_stat_user_indexes where indexrelname in ('body_pkey', 'line_pkey')");

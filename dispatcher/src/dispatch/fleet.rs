@@ -19,6 +19,9 @@ use crate::database::Database;
 use crate::metrics::Metrics;
 use crate::send::Sender;
 
+/// More than tokio's default, so that a busy thread sends in longer runs between its looks for answers.
+const TASKS_PER_POLL: u32 = 300;
+
 /// What a database's thread tells the main one.
 pub enum Report {
     /// The place of a database among those given, and its workers.
@@ -115,8 +118,10 @@ impl Fleet {
             Scheduler::new(&membership, claimer, stopper, sender, metrics, events, commons).run(inbox, stops).await
         };
 
-        let (runtime, reports) =
-            (tokio::runtime::Builder::new_current_thread().enable_all().build()?, self.reports.clone());
+        let (runtime, reports) = (
+            tokio::runtime::Builder::new_current_thread().event_interval(TASKS_PER_POLL).enable_all().build()?,
+            self.reports.clone(),
+        );
         std::thread::spawn(move || {
             let _in_every_log_line = span.entered();
             let outcome = catch_unwind(AssertUnwindSafe(|| runtime.block_on(serving())));

@@ -2,6 +2,7 @@
 
 use super::event::{Change, FullMessage, anyone_wants, audience, queue_change, queue_user_change};
 use super::mapping::{Entity, Mapping};
+use super::memo::Memo;
 use super::model::{Account, Channel, Flag, Member, Message, Profile, Reaction, Record, User};
 use super::source::Source;
 use super::values::Key;
@@ -9,10 +10,12 @@ use crate::pg::row::Row;
 use crate::pg::time::Time;
 use crate::pg::trigger::Operation;
 use crate::queue::event::{Event, Provenance};
-use crate::wiring;
+use crate::wiring::{self, writes};
 
 /// Above this, `message.new` and `channel.created` leave the members out.
 const MOST_MEMBERS_LISTED: i64 = 100;
+
+thread_local!(static LISTED_MEMBERS: Memo<Option<Vec<(Member, User)>>> = Memo::new());
 
 /// A side that fails the source's `where` does not exist, so an update that makes a row match counts as an insert.
 pub fn emit(mapping: &Mapping, entity: Entity, source: &Source, old: Option<&Row<'_>>, new: Option<&Row<'_>>) {
@@ -53,7 +56,10 @@ impl Write<'_> {
     }
 
     fn listed_members(&self, channel: &Channel) -> Option<Vec<(Member, User)>> {
-        self.mapping.members_of(&[&channel.key], MOST_MEMBERS_LISTED).pop()?
+        let load = || self.mapping.members_of(&[&channel.key], MOST_MEMBERS_LISTED).pop()?;
+        // A commit of many messages often has several for one channel.
+        let may_repeat = |_: &_| writes::in_this_transaction() > 1;
+        LISTED_MEMBERS.with(|memo| memo.get(self.mapping, &channel.key, load, may_repeat))
     }
 
     fn user(&self) {

@@ -6,6 +6,7 @@ mod envelope;
 mod event;
 mod lookups;
 mod mapping;
+mod memo;
 mod model;
 mod queries;
 mod reminded;

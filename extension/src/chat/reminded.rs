@@ -40,13 +40,19 @@ impl Reminded<'_> {
 
     /// Records a reminder for each, and returns those that had none yet. The caller holds the mapping's lock.
     pub fn take(&self, members: Vec<Unread>) -> Vec<Due> {
-        let sql = "with due as (
-                     select * from unnest($3, $4, $5, $6) with ordinality due (channel, user_id, position, covered, place)
-                     where not exists (select from firemoot_private.reminded r
-                                       where (mapping, r.channel, r.user_id, by_seq) = ($1, due.channel, due.user_id, $2)
-                                         and r.position >= due.position offset 0)
-                   ), noted as (
-                     insert into firemoot_private.reminded select $1, channel, user_id, covered, $2, clock_timestamp() from due
+        // A plain insert costs much less than one that is ready for a conflict, so only those with a row get that.
+        let sql = "with due as materialized (
+                     select due.*, r.position is not null as has_row
+                     from unnest($3, $4, $5, $6) with ordinality due (channel, user_id, position, covered, place)
+                     left join lateral (select position, by_seq from firemoot_private.reminded r
+                                        where (mapping, r.channel, r.user_id) = ($1, due.channel, due.user_id) offset 0) r on true
+                     where (r.by_seq = $2 and r.position >= due.position) is not true
+                   ), added as (
+                     insert into firemoot_private.reminded
+                     select $1, channel, user_id, covered, $2, clock_timestamp() from due where not has_row
+                   ), renewed as (
+                     insert into firemoot_private.reminded
+                     select $1, channel, user_id, covered, $2, clock_timestamp() from due where has_row
                      on conflict (mapping, channel, user_id) do update
                      set position = excluded.position, by_seq = $2, reminded_at = excluded.reminded_at
                    )

@@ -85,9 +85,9 @@ struct Sweep {
 
 impl Sweep {
     fn new(mapping: &str, as_of: Time) -> Option<Self> {
-        let sql =
-            "select (extract(epoch from firemoot_private.setting_interval('unread_reminder_interval')) * 1e6)::bigint,
-                          firemoot_private.setting_value('unread_reminder_max_members')::bigint";
+        let sql = "select (select (extract(epoch from nullif(value, 'off')::interval) * 1e6)::bigint
+                           from firemoot.settings where name = 'unread_reminder_interval' offset 0),
+                          (select value::bigint from firemoot.settings where name = 'unread_reminder_max_members')";
         let read = |row: &Row<'_>| Some((Duration::from_micros(row.get(0)?.integer() as u64), row.at(1).integer()));
         let (interval, max_members) = as_superuser(|| Statement::fixed(sql).read_one(&[], read))??;
         let mapping = Mapping::find(mapping).filter(|mapping| mapping.has_read_pointer() && anyone_wants(REMINDER))?;
@@ -100,32 +100,24 @@ impl Sweep {
 
     /// Members with a message that calls for a reminder, in the `recent` channels, each with bounds on its messages'
     /// seq and time. Only one hour's messages count, so history costs nothing. `$2` and `$3` are that hour, and `$4` is the most members.
-    fn due_sql(&self, recent: &str, covered: &str) -> String {
+    fn due_sql(&self, recent: &str, is_small: &str, covered: &str) -> String {
         let mapping = &self.mapping;
         let (messages, channels) = (mapping.source(Messages), mapping.source(Channels));
         let position = if self.by_seq { "seq" } else { "created_at" };
-        let is_gone = |source: &Source| {
-            let is_deleted = if source.field("deleted_at").is_some() { "s.deleted_at is not null" } else { "false" };
-            Some(format!("s.id = mem.user_id and (not s.visible or {is_deleted})"))
-        };
-        let user_is_gone =
-            if mapping.has(Users) { mapping.rows_where(Users, &[], is_gone) } else { "select where false".into() };
         format!(
             "select {project}, mem.user_id, c.key, mem.position, {covered}
              from (select mem.channel, mem.user_id, due.position
                    from ({recent} offset 0) m,
-                   lateral (select * from ({readers}) mem where not exists ({members} offset $4) and {behind} offset 0) mem,
+                   lateral (select * from ({readers}) mem where {is_small} and {behind} offset 0) mem,
                    lateral (select max(m.{position}) as position
                             from (select m.{position} from {messages} m
                                   where m.channel = mem.channel and m.created_at between $2 and $3 and {unread} and {after_joining}
                                   offset 0) m) due
                    where due.position is not null
                    offset 0) mem,
-             lateral (select * from {channels} c where c.key = mem.channel and {channel_is_live} offset 0) c
-             where not exists ({user_is_gone} offset 0)",
+             lateral (select * from {channels} c where c.key = mem.channel and {channel_is_live} offset 0) c",
             project = mapping.project(),
             covered = covered.replace("{position}", position),
-            members = mapping.rows(Members, &[], "s.channel = m.channel and s.user_id is not null"),
             readers = mapping.readers("s.channel = m.channel and s.user_id is not null"),
             channel_is_live = mapping.if_mapped(Channels, "deleted_at", "c.deleted_at is null"),
             behind = mapping.is_past_pointer(),
@@ -133,6 +125,15 @@ impl Sweep {
             after_joining =
                 mapping.if_mapped(Members, "created_at", "m.created_at >= coalesce(mem.created_at, '-infinity')"),
         )
+    }
+
+    /// A query with a row if member `mem` is a user who has been deleted or is not shown.
+    fn user_is_gone(&self) -> String {
+        let is_gone = |source: &Source| {
+            let is_deleted = if source.field("deleted_at").is_some() { "s.deleted_at is not null" } else { "false" };
+            Some(format!("s.id = mem.user_id and (not s.visible or {is_deleted})"))
+        };
+        if self.mapping.has(Users) { self.mapping.rows_where(Users, &[], is_gone) } else { "select where false".into() }
     }
 
     fn window(&self) -> [Arg<'static>; 3] {
@@ -159,7 +160,8 @@ impl Sweep {
                 "select m.channel, {seq} as seq, max(m.created_at) as created_at from {messages} m
                  where m.created_at between $2 and $3 and m.created_at >= $1 group by 1 order by 1"
             );
-            self.due_sql(&recent, "null")
+            let members = self.mapping.rows(Members, &[], "s.channel = m.channel and s.user_id is not null");
+            self.due_sql(&recent, &format!("not exists ({members} offset $4)"), "null")
         };
         self.mapping.queries.stream(("all due", 0), sql, &args, |row| {
             unchecked
@@ -172,7 +174,7 @@ impl Sweep {
         all
     }
 
-    /// The batch's members who have not read since the listing.
+    /// The batch's members who have not read since the listing. A channel's size is checked when its members are read.
     fn still_due(&self, batch: &Batch) -> Vec<Unread> {
         let mut listed: HashSet<&Due> =
             batch.iter().flatten().filter(|due| !audience(&due.project, REMINDER).is_empty()).collect();
@@ -182,7 +184,8 @@ impl Sweep {
             let covered = format!(
                 "(select max(n.{{position}}) from {messages} n where n.channel = c.key and n.created_at <= $5)"
             );
-            self.due_sql(&format!("select {channel} as channel, {} as seq, $3 as created_at", i64::MAX), &covered)
+            let recent = format!("select {channel} as channel, {} as seq, $3 as created_at", i64::MAX);
+            format!("{} where not exists ({} offset 0)", self.due_sql(&recent, "true", &covered), self.user_is_gone())
         };
         let more = [&self.window()[..], &[Arg::Time(self.as_of)]].concat();
         let found = self
@@ -231,7 +234,7 @@ impl Sweep {
         let keys = Vec::from_iter(BTreeSet::from_iter(due.iter().map(|member| member.due.channel.clone())));
         let keys = Vec::from_iter(&keys);
         let shown: HashMap<&Key, Option<Shown>> = keys.iter().copied().zip(self.describe_what_can_be(&keys)).collect();
-        due.retain(|member| shown[&member.due.channel].is_some());
+        due.retain(|member| shown[&member.due.channel].as_ref().is_some_and(|shown| shown.members.is_some()));
         let taken: HashSet<Due> = HashSet::from_iter(self.record().take(due));
         let queue = |members: &&Vec<Due>| {
             let channels =

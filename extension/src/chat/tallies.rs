@@ -1,12 +1,10 @@
 //! A message's replies, reactions and flags, counted so that a commit's cost follows its own writes.
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
-
 use super::event::FullMessage;
 use super::lookups::{args, record};
 use super::mapping::Entity::{Flags, Messages, Reactions};
 use super::mapping::Mapping;
+use super::memo::Memo;
 use super::model::{Member, Message, Reaction, Record, User};
 use super::values::Key;
 use crate::pg::arg::Arg;
@@ -27,33 +25,6 @@ pub struct Tally {
     latest_reactions: Vec<Reaction>,
 }
 
-/// Large counts by mapping and message, kept until the next write. All of a statement's events see the same rows.
-struct Memo<T> {
-    version: Cell<(u64, u64, u32)>,
-    values: RefCell<HashMap<(String, Key), T>>,
-}
-
-impl<T: Clone> Memo<T> {
-    fn new() -> Self {
-        Memo { version: Cell::default(), values: RefCell::default() }
-    }
-
-    fn get(&self, mapping: &Mapping, message: &Key, load: impl FnOnce() -> T, size: impl FnOnce(&T) -> i64) -> T {
-        if self.version.replace(writes::version()) != self.version.get() {
-            self.values.take();
-        }
-        let key = (mapping.name.clone(), message.clone());
-        let known = self.values.borrow().get(&key).cloned();
-        known.unwrap_or_else(|| {
-            let value = load();
-            if size(&value) >= LEAST_REMEMBERED {
-                self.values.borrow_mut().insert(key, value.clone());
-            }
-            value
-        })
-    }
-}
-
 thread_local! {
     static TALLIES: Memo<Tally> = Memo::new();
     static FLAG_COUNTS: Memo<i64> = Memo::new();
@@ -72,7 +43,7 @@ impl Mapping {
     pub fn flag_count(&self, message: &Key) -> i64 {
         let sql = || format!("select count(*) from {} f where f.message_id = $1", self.source(Flags));
         let count = || self.queries.read(("flag count", 0), sql, &[message.arg()], |row| row.at(0).integer())[0];
-        FLAG_COUNTS.with(|memo| memo.get(self, message, count, |count| *count))
+        FLAG_COUNTS.with(|memo| memo.get(self, message, count, |count| *count >= LEAST_REMEMBERED))
     }
 
     fn counts_replies(&self, message: &Message) -> bool {
@@ -102,8 +73,10 @@ impl Mapping {
     }
 
     pub fn tally(&self, message: &Message) -> Tally {
-        let size = |tally: &Tally| tally.replies + tally.reaction_counts.iter().map(|(_, count)| count).sum::<i64>();
-        TALLIES.with(|memo| memo.get(self, &message.id, || self.tallies(&[message]).remove(0), size))
+        let is_large = |tally: &Tally| {
+            tally.replies + tally.reaction_counts.iter().map(|(_, count)| count).sum::<i64>() >= LEAST_REMEMBERED
+        };
+        TALLIES.with(|memo| memo.get(self, &message.id, || self.tallies(&[message]).remove(0), is_large))
     }
 
     pub fn tallies(&self, messages: &[&Message]) -> Vec<Tally> {
