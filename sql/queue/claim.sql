@@ -86,7 +86,7 @@ end $$;
 -- How many of `most` deliveries may go now under batch_wait: whole batches, or all once the oldest has waited its time.
 create or replace function firemoot_private.ripe_count(e firemoot_private.sendable_endpoint, since timestamptz, most int)
 returns int
-language plpgsql as $$
+language plpgsql set enable_sort = off as $$
 declare
   enough constant int := greatest(most, e.batch_size);
 begin
@@ -104,7 +104,7 @@ begin
            from (select id from firemoot_private.queue
                  where e.has_been_ordered and endpoint_id = e.id and due_at between since and now()
                  order by due_at limit enough) head,
-           lateral (select key from firemoot_private.line where id = head.id offset 0) own,
+           lateral (select key from firemoot_private.line where id = head.id order by key offset 0) own,
            lateral (select is_parked from firemoot_private.line where endpoint_id = e.id and key = own.key
                     order by position, id limit enough) follower
            where follower.is_parked limit enough)) waiting);

@@ -2,6 +2,9 @@
 --
 -- A claim parks one that must wait. Whoever removes a delivery from a line leaves a `turn`, and a later claim frees the
 -- next. Claims for the endpoint take turns, so a turn is never used up before the parking that it must undo.
+--
+-- Once `line` has been vacuumed empty, its two indexes look alike to the planner, and the wrong one is read whole. So each
+-- look-up asks for the order of the right one, and sorting is off.
 
 -- A position is where the WAL stood when the event was written. A sequence would do, but drawing from one changes the
 -- application's lastval(). WAL starts over in a restored database, so each restore adds a step to every later position.
@@ -36,12 +39,14 @@ end $$;
 
 -- For deliveries that have been delivered or removed.
 create or replace function firemoot_private.leave_lines(delivery_ids uuid[]) returns void
-language plpgsql as $$
+language plpgsql set enable_sort = off set jit = off as $$
 declare
   woken bigint;
 begin
   with gone as (
-    delete from firemoot_private.line where id = any (delivery_ids) returning endpoint_id, key
+    delete from firemoot_private.line
+    where ctid = any (array(select ctid from firemoot_private.line where id = any (delivery_ids) order by id))
+    returning endpoint_id, key
   ), noted as (
     insert into firemoot_private.turn
     select endpoint_id, firemoot_private.new_id(clock_timestamp()), array_agg(key) from gone group by endpoint_id
@@ -53,7 +58,7 @@ end $$;
 -- Queues the parked deliveries whose turn has come, and tells whether more turns may be left.
 -- They are due from `due_from` at the earliest, so one that has already waited its batch_wait does not wait it again.
 create or replace function firemoot_private.give_turns(endpoint uuid, due_from timestamptz) returns boolean
-language plpgsql as $$
+language plpgsql set enable_sort = off as $$
 declare
   most constant int := 100;
   used bigint;
@@ -75,7 +80,7 @@ begin
 
   with freed as (
     update firemoot_private.line set is_parked = false where ctid = any (array(
-      select ctid from firemoot_private.line where id = any (heads) and is_parked for update skip locked))
+      select ctid from firemoot_private.line where id = any (heads) and is_parked order by id for update skip locked))
     returning *
   )
   insert into firemoot_private.queue
@@ -85,13 +90,13 @@ begin
   -- An operator's open transaction has these. If it rolls back, they still need their turn.
   insert into firemoot_private.turn
   select endpoint, firemoot_private.new_id(clock_timestamp()), array_agg(key)
-  from firemoot_private.line where id = any (heads) and is_parked having count(*) > 0;
+  from (select key from firemoot_private.line where id = any (heads) and is_parked order by id) locked having count(*) > 0;
   return used = most;
 end $$;
 
 -- Parks those that have an earlier delivery in one of their lines, and returns the others.
 create or replace function firemoot_private.park_followers(taken firemoot_private.queue[]) returns firemoot_private.queue[]
-language plpgsql as $$
+language plpgsql set enable_sort = off as $$
 declare
   heads firemoot_private.queue[];
 begin
@@ -100,7 +105,7 @@ begin
                where id = q.id and (select id from firemoot_private.line
                                     where endpoint_id = own.endpoint_id and key = own.key
                                     order by position, id limit 1) <> q.id
-               limit 1) as blocked_row
+               order by key limit 1) as blocked_row
     from unnest(taken) q
   ), parked as (
     update firemoot_private.line set is_parked = true, attempts = (q).attempts from judged where ctid = blocked_row
@@ -113,16 +118,16 @@ end $$;
 create or replace function firemoot_private.take_followers(
   heads firemoot_private.queue[], most_each int, most int, byte_limit bigint,
   out followers firemoot_private.queue[], out followed uuid[])
-language plpgsql as $$
+language plpgsql set enable_sort = off as $$
 begin
   with runs as (
     select head.id as head_id, head.due_at, next.*, sum(next.bytes) over (rows unbounded preceding) as bytes_so_far
     from unnest(heads) head,
-    lateral (select * from firemoot_private.line where id = head.id offset 0) own,
+    lateral (select * from firemoot_private.line where id = head.id order by key offset 0) own,
     lateral (
       select row_id, bytes,
              bool_and(is_parked and not exists (select from firemoot_private.line other
-                                                where other.id = later.id and other.key <> own.key offset 0))
+                                                where other.id = later.id and other.key <> own.key order by other.key offset 0))
                over (rows unbounded preceding) as is_unbroken
       from (select ctid as row_id, id, bytes, is_parked from firemoot_private.line
             where endpoint_id = own.endpoint_id and key = own.key and (position, id) > (own.position, own.id)

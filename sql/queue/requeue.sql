@@ -67,7 +67,9 @@ begin
       return true;
     end if;
 
-    select status into found_status from firemoot_private.local_deliveries where id = target;
+    -- The inbox cannot be searched by id alone, and nothing moves into it.
+    select status into found_status from firemoot_private.delivery
+    where id = target and not is_unopened and exists (select from firemoot_private.live_endpoint e where e.id = endpoint_id offset 0);
     if not found or found_status = 'processing' then
       return case when found then false end;
     end if;

@@ -2,23 +2,23 @@
 create or replace view firemoot_private.delivery as
 select id, endpoint_id, event_type, 'pending'::text as status, attempts, due_at as next_attempt_at,
        null::int as last_status, null::text as last_error, null::timestamptz as finished_at,
-       null::firemoot_private.inbox as unopened
+       null::firemoot_private.inbox as unopened, false as is_unopened
 from firemoot_private.queue
 union all
-select id, endpoint_id, event_type, 'pending', 0, firemoot_private.time_of(id), null, null, null, inbox
+select id, endpoint_id, event_type, 'pending', 0, firemoot_private.time_of(id), null, null, null, inbox, true
 from firemoot_private.inbox
 union all
-select id, endpoint_id, event_type, 'pending', attempts, null, null, null, null, null
+select id, endpoint_id, event_type, 'pending', attempts, null, null, null, null, null, false
 from firemoot_private.line where is_parked
 union all
-select q.id, lease.endpoint_id, q.event_type, 'processing', q.attempts, null, null, null, null, null
+select q.id, lease.endpoint_id, q.event_type, 'processing', q.attempts, null, null, null, null, null, false
 from firemoot_private.lease, unnest(lease.held) q
 union all
 select id, endpoint_id, event_type, 'delivered', attempts, null, status, null,
-       started_at + duration_us * interval '1 us', null
+       started_at + duration_us * interval '1 us', null, false
 from firemoot_private.delivered
 union all
-select id, endpoint_id, event_type, 'dead', attempts, null, last_status, last_error, died_at, null
+select id, endpoint_id, event_type, 'dead', attempts, null, last_status, last_error, died_at, null, false
 from firemoot_private.dead;
 
 -- The join to `body` is a left join so that Postgres drops it when no column of it is read.
@@ -41,7 +41,7 @@ select d.id, coalesce(b.event_id, firemoot_private.inbox_event_id((unopened).id,
        (select head.id from firemoot_private.line own,
         lateral (select id from firemoot_private.line where endpoint_id = own.endpoint_id and key = own.key
                  order by position, id limit 1) head
-        where own.id = d.id and head.id <> d.id limit 1) as waits_for
+        where own.id = d.id and head.id <> d.id order by own.key limit 1) as waits_for
 from firemoot_private.delivery d
 join firemoot_private.live_endpoint e on e.id = d.endpoint_id
 left join firemoot_private.body b on b.id = firemoot_private.body_of(d.id);

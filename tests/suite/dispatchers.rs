@@ -120,31 +120,44 @@ fn the_worker_lives_as_long_as_a_dispatcher_and_reminders() {
     cluster.superuser().run(&format!("drop database {name}"));
 }
 
+/// The index pages and entries that a dispatcher reads for each event of a burst, with statistics from when the queue held `held`.
+fn pages_for_each_event(options: &str, held: usize) -> usize {
+    const EVENTS: usize = 10_000;
+    let (cluster, receiver) = (Cluster::new("autovacuum = off"), Receiver::ok());
+    let db = cluster.database();
+    db.endpoint(&receiver, options);
+    let emit = |count: usize| {
+        db.session().run(&format!(
+            "select count(firemoot.emit('a.b', to_json(repeat('x', 900)), ordering_key => (n / 2)::text))
+             from generate_series(1, {count}) n"
+        ))
+    };
+    emit(50);
+    db.run("select firemoot.discard_all(since => '-infinity')");
+    emit(held);
+    db.run("vacuum analyze");
+    let dispatcher = db.dispatcher();
+    emit(2);
+    db.wait_for_status("delivered", held + 2);
+    emit(EVENTS);
+    // Reading the views would count too.
+    let mut arrived = 0;
+    until("every event", || {
+        arrived += receiver.take().iter().map(|request| request.body.matches("a.b").count()).sum::<usize>();
+        arrived == held + 2 + EVENTS
+    });
+    dispatcher.stop();
+    db.wait_for("not exists (select from pg_stat_activity where application_name = 'firemoot')");
+    let sql = "select sum(idx_blks_hit + idx_blks_read + idx_tup_read)::bigint from pg_statio_user_indexes join pg_stat_user_indexes using (indexrelid)";
+    db.one::<i64>(sql) as usize / EVENTS
+}
+
 #[test]
 fn plans_from_when_the_tables_were_small_read_no_more_of_them_once_they_are_large() {
-    const EVENTS: usize = 3000;
     for options in ["", "ordered => true", "ordered => true, batch_size => 5, batch_wait => '10 ms'"] {
-        let (cluster, receiver) = (Cluster::new("autovacuum = off"), Receiver::ok());
-        let db = cluster.database();
-        db.endpoint(&receiver, options);
-        let emit = |count: usize| {
-            db.run(&format!(
-                "select count(firemoot.emit('a.b', to_json(repeat('x', 900)), ordering_key => (n % ({count} / 2))::text))
-                 from generate_series(1, {count}) n"
-            ))
-        };
-        emit(4);
-        db.run("vacuum analyze");
-        let dispatcher = db.dispatcher();
-        db.wait_for_status("delivered", 4);
-        emit(EVENTS);
-        // Reading the views would count too.
-        until("every event", || {
-            receiver.requests().iter().map(|request| request.body.matches("a.b").count()).sum::<usize>() == EVENTS + 4
-        });
-        dispatcher.stop();
-        db.wait_for("not exists (select from pg_stat_activity where application_name = 'firemoot')");
-        let fetched = db.one::<i64>("select sum(idx_tup_fetch)::bigint from pg_stat_user_indexes where indexrelname in ('body_pkey', 'line_pkey')");
-        assert!((EVENTS..12 * EVENTS).contains(&(fetched as usize)), "{fetched} rows with {options}");
+        for held in [0, 4] {
+            let pages = pages_for_each_event(options, held);
+            assert!((1..100).contains(&pages), "{pages} pages and entries with {options}, after {held}");
+        }
     }
 }

@@ -33,7 +33,7 @@ fn each_role_has_exactly_its_rights() {
     assert_eq!(rights(&db, "firemoot_viewer"), views.replace("deliveries", "deliveries deliveries_of"));
     assert_eq!(
         rights(&db, "firemoot_dispatcher"),
-        "backlog dispatch_body dispatch_chores dispatch_claim dispatch_deadline dispatch_join dispatch_poll dispatch_protocol dispatch_settle dispatch_wait trouble"
+        "backlog dispatch_body dispatch_chores dispatch_claim dispatch_deadline dispatch_join dispatch_poll dispatch_protocol dispatch_settle dispatch_wait dispatch_workers trouble"
     );
     let all_but_dispatching: Vec<String> =
         rights(&db, "postgres").split(' ').filter(|name| !name.starts_with("dispatch_")).map(String::from).collect();

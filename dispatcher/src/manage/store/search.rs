@@ -17,7 +17,8 @@ const SEARCH_TIME: Duration = Duration::from_secs(2);
 const LONGEST_SEARCH: usize = 1000;
 const SELECTION_TIME: Duration = Duration::from_secs(10);
 const MOST_SELECTED: usize = 100_000;
-const ACTED_AT_ONCE: usize = 2000;
+/// Few enough for one statement's time on Citus, where each is a call to every worker.
+const ACTED_AT_ONCE: usize = 500;
 
 /// It starts at what was searched for, or else at the part of the body that differs from event to event.
 const EXCERPT: &str = r#"(select substr(text, greatest(1, coalesce(
