@@ -1,4 +1,4 @@
-# `docker compose up --build` ends with the receiver printing a verified webhook.
+# `docker compose up --build` starts all three, and the receiver prints a verified webhook.
 # Its passwords are for trying things out. Set your own before you open a port to anyone else.
 services:
   postgres:
@@ -9,12 +9,12 @@ services:
       POSTGRES_PASSWORD: postgres
       POSTGRES_DB: app
     volumes:
-      - ./packaging/first-webhook.sql:/docker-entrypoint-initdb.d/first-webhook.sql:ro
+      - ./packaging/first-webhook.sql:/docker-entrypoint-initdb.d/first-webhook.sql:ro,z
     ports:
       - 127.0.0.1:5433:5432
     healthcheck:
       # Over TCP, which the server opens only once that script has run.
-      test: [CMD, pg_isready, --host=127.0.0.1]
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=postgres, --dbname=app]
       interval: 1s
       retries: 60
 

@@ -1,6 +1,8 @@
 -- What compose.yaml runs in its new database.
 create extension firemoot;
-create role firemoot login password 'firemoot' in role firemoot_dispatcher, firemoot_admin;
+create role firemoot login password 'firemoot';
+grant firemoot_dispatcher to firemoot;
+grant firemoot_admin to firemoot;
 
 -- The receiver may start a moment after the dispatcher, so the first retries are quick.
 select id from firemoot.create_endpoint(

@@ -93,6 +93,10 @@ declare
 begin
   if firemoot_private.citus_role() = 'worker' then
     raise feature_not_supported using message = 'this is a Citus worker, so it cannot backfill every shard', hint = 'Connect to the coordinator.';
+  elsif strpos(filter, 'current_setting(') > 0 then
+    raise feature_not_supported using
+      message = 'the filter for a Citus table cannot call current_setting', detail = 'A session''s settings do not reach the workers.',
+      hint = 'Write the value into the filter.';
   elsif exists (select from pg_locks where pid = pg_backend_pid() and relation = target and mode <> 'AccessShareLock') then
     raise active_sql_transaction using
       message = format('%s cannot be backfilled in a transaction that has changed it or its watch', target),
@@ -111,7 +115,6 @@ create or replace function firemoot_private.run_shard_backfill(relation regclass
 returns bigint
 language c as 'MODULE_PATHNAME', 'backfill_shards_wrapper';
 
--- Citus passes a SET LOCAL on to every connection of the transaction.
 create or replace function firemoot_private.mute_shards(is_muted boolean, for_session boolean) returns void
 language plpgsql set "citus.propagate_set_commands" = 'local' as $$
 begin
@@ -120,6 +123,10 @@ begin
   elsif for_session then
     raise feature_not_supported using
       message = 'a whole session cannot be muted, since some watches are on Citus''s tables', hint = 'Call firemoot.mute() in each transaction.';
+  elsif firemoot_private.is_in_savepoint() then
+    raise feature_not_supported using
+      message = 'mute and unmute cannot be called inside a savepoint, since some watches are on Citus''s tables',
+      hint = 'Call it outside any savepoint, nested transaction or block with an EXCEPTION clause.';
   end if;
   execute format('set local firemoot.muted = %s', is_muted::text);
 end $$;

@@ -19,6 +19,10 @@ begin
   select 'setting', name, value from firemoot_private.setting where not firemoot_private.is_local_setting(name);
 end $$;
 
+-- Citus passes a SET LOCAL on to every connection of the transaction, but forgets it when its savepoint is released.
+create or replace function firemoot_private.is_in_savepoint() returns boolean
+language c as 'MODULE_PATHNAME', 'is_in_savepoint_wrapper';
+
 -- Citus has a connection to a worker for each role, and only the one that carries a change sees it before the commit.
 -- A writer on any other would leave the new recipient out, so this setting makes it fail.
 create or replace function firemoot_private.announce_route_change() returns void
@@ -26,6 +30,24 @@ language plpgsql set "citus.propagate_set_commands" = 'local' as $$
 begin
   set local firemoot.has_stale_routes = on;
   perform set_config('firemoot.has_stale_routes', 'off', true);
+  if firemoot_private.is_in_savepoint() then
+    perform set_config('firemoot.has_unannounced_routes', 'on', true), firemoot_private.check_at_commit();
+  end if;
+end $$;
+
+-- At commit, it is too late to tell which came first.
+create or replace function firemoot_private.check_route_change() returns void
+language plpgsql as $$
+begin
+  if current_setting('firemoot.has_unannounced_routes', true) = 'on' and exists (
+    select from firemoot_private.watch w, pg_locks l
+    where w.options ? 'sharded' and (l.pid, l.mode) = (pg_backend_pid(), 'RowExclusiveLock')
+      and l.relation = any (firemoot_private.tables_under(w.relation)::oid[])
+  ) then
+    raise active_sql_transaction using
+      message = 'this transaction has changed who gets events inside a savepoint, and has also written to a watched Citus table',
+      hint = 'Commit the change in a transaction of its own.';
+  end if;
 end $$;
 
 create or replace function firemoot_private.share(of_kind text, of_key text, new_content text, changes_routes boolean = false) returns void

@@ -12,7 +12,7 @@ select id, name, internal, project, firemoot_private.masked_url(url) as url, des
          where ending > now()) end as overlap_until
 from firemoot_private.live_endpoint
 left join firemoot_private.endpoint_state on endpoint_id = id;
-create or replace view firemoot.endpoints as table firemoot_private.local_endpoints;
+create or replace view firemoot.endpoints as select * from firemoot_private.local_endpoints;
 comment on view firemoot.endpoints is 'Where events are sent. Secrets, header values and URL passwords are not shown.';
 
 create or replace function firemoot_private.store_endpoint(e firemoot_private.endpoint) returns void

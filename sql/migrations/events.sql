@@ -160,6 +160,7 @@ begin
   perform firemoot_private.follow_takeovers(is_commit);
   perform firemoot_private.put_back(is_commit);
   if is_commit then
+    perform firemoot_private.check_route_change();
     for stuck in select * from firemoot_private.takeover loop
       raise warning 'firemoot''s %', firemoot_private.describe_takeover(stuck);
     end loop;

@@ -122,5 +122,5 @@ end;
 
 create or replace view firemoot_private.local_health as
 select * from firemoot_private.health_checks();
-create or replace view firemoot.health as table firemoot_private.local_health;
+create or replace view firemoot.health as select * from firemoot_private.local_health;
 comment on view firemoot.health is 'One row for each check. The detail of one that fails says what to do.';

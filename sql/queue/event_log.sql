@@ -1,7 +1,7 @@
 create or replace view firemoot_private.local_events as
 select event_id as id, project, type, data::json as data, created_at, ordering_key
 from firemoot_private.event;
-create or replace view firemoot.events as table firemoot_private.local_events;
+create or replace view firemoot.events as select * from firemoot_private.local_events;
 comment on view firemoot.events is 'Every event of the last keep_events, whether or not an endpoint got it.';
 
 create or replace function firemoot.replay(

@@ -25,7 +25,7 @@ select e.id as endpoint_id,
 from firemoot_private.live_endpoint e,
 lateral (select count(*), min(firemoot_private.time_of(id)) as oldest
          from firemoot_private.waiting where endpoint_id = e.id) waiting;
-create or replace view firemoot.endpoint_stats as table firemoot_private.local_endpoint_stats;
+create or replace view firemoot.endpoint_stats as select * from firemoot_private.local_endpoint_stats;
 comment on view firemoot.endpoint_stats is 'Each endpoint''s backlog, dead letters, last success and last error.';
 
 create or replace view firemoot_private.local_activity as
@@ -33,7 +33,7 @@ select a.bucket, a.endpoint_id, e.project, a.delivered, a.failed
 from firemoot_private.activity a
 join firemoot_private.live_endpoint e on e.id = a.endpoint_id
 where a.bucket > now() - interval '25 h';
-create or replace view firemoot.activity as table firemoot_private.local_activity;
+create or replace view firemoot.activity as select * from firemoot_private.local_activity;
 comment on view firemoot.activity is 'Successful and failed attempts of the last day, in five-minute buckets.';
 
 create or replace view firemoot_private.local_backlog as
@@ -43,7 +43,7 @@ select (select count(*) from firemoot_private.waiting
        (select count(*) from firemoot_private.dead
         where endpoint_id not in (select id from firemoot_private.endpoint where deleted_at is not null)) as dead,
        (select now() - min(since) from firemoot_private.due) as oldest_due_age;
-create or replace view firemoot.backlog as table firemoot_private.local_backlog;
+create or replace view firemoot.backlog as select * from firemoot_private.local_backlog;
 comment on view firemoot.backlog is
   'One row of totals. oldest_due_age is how long a delivery has been due, paused endpoints aside.';
 
@@ -57,7 +57,7 @@ select scope,
        (select count(*) from firemoot_private.local_endpoints where (project = 'default') = is_default and state = 'suspended')
          as suspended
 from (values ('default', true), ('tenants', false)) scopes (scope, is_default);
-create or replace view firemoot.trouble as table firemoot_private.local_trouble;
+create or replace view firemoot.trouble as select * from firemoot_private.local_trouble;
 comment on view firemoot.trouble is
   'What may need a person: one row for project default, and one for all others. Failed tests are left out.';
 
@@ -70,6 +70,6 @@ join firemoot_private.line head on head.id = d.id
 where e.has_been_ordered
   and head.id = (select id from firemoot_private.line where endpoint_id = head.endpoint_id and key = head.key
                  order by position, id limit 1);
-create or replace view firemoot.blocked_keys as table firemoot_private.local_blocked_keys;
+create or replace view firemoot.blocked_keys as select * from firemoot_private.local_blocked_keys;
 comment on view firemoot.blocked_keys is
   'Ordering keys that a dead letter blocks until it is requeued or discarded, and how many deliveries wait behind it.';

@@ -45,12 +45,12 @@ select d.id, coalesce(b.event_id, firemoot_private.inbox_event_id((unopened).id,
 from firemoot_private.delivery d
 join firemoot_private.live_endpoint e on e.id = d.endpoint_id
 left join firemoot_private.body b on b.id = firemoot_private.body_of(d.id);
-create or replace view firemoot.deliveries as table firemoot_private.local_deliveries;
+create or replace view firemoot.deliveries as select * from firemoot_private.local_deliveries;
 comment on view firemoot.deliveries is
   'One row for each event and endpoint. Ids sort by creation, so ORDER BY id DESC is newest first, and quick.';
 
 create or replace view firemoot_private.local_used_keys as select event_id, created_at from firemoot_private.idempotency_key;
-create or replace view firemoot_private.used_keys as table firemoot_private.local_used_keys;
+create or replace view firemoot_private.used_keys as select * from firemoot_private.local_used_keys;
 
 -- An index on event_id would cost every writer. The ids of an event's deliveries start with its time instead.
 create or replace function firemoot.deliveries_of(event_id text) returns setof firemoot.deliveries
@@ -89,5 +89,5 @@ from (
   from firemoot_private.delivered
 ) a
 where endpoint_id in (select id from firemoot_private.live_endpoint);
-create or replace view firemoot.attempts as table firemoot_private.local_attempts;
+create or replace view firemoot.attempts as select * from firemoot_private.local_attempts;
 comment on view firemoot.attempts is 'Every attempt that was made. response is the first 1 KiB of a failed answer.';

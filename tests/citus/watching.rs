@@ -88,6 +88,10 @@ fn every_kind_of_citus_table_emits_once() {
         assert_eq!(bodies.len(), 20, "{table}");
         assert!(bodies.iter().all(|body| body["data"]["table"] == table), "{bodies:?}");
     }
+    for (table, other) in [("twice", "plans"), ("plain", "twice"), (long, "parted")] {
+        let backfill = format!("select firemoot.backfill('{table}', 'id in (select id from {other} where id < 4)')");
+        assert_eq!((app.one::<i64>(&backfill), app.take().len()), (3, 3));
+    }
     assert_eq!(app.count("firemoot.watches"), 6);
     assert_eq!(app.problem("broken wiring"), None);
 
@@ -118,6 +122,13 @@ fn what_cannot_work_is_refused_when_it_is_wired_and_writes_go_on() {
         ("select firemoot.watch('orders', payload => $$current_setting('app.user')$$)", "current_setting"),
         ("select firemoot.create_endpoint('http://127.0.0.1:1/'); insert into orders values (1)", "Commit the change"),
         ("do $$ begin perform firemoot.backfill('orders'); truncate orders; end $$", "distributed deadlock"),
+        ("select firemoot.backfill('orders', $$status = current_setting('app.user', true)$$)", "current_setting"),
+        ("do $$ begin perform firemoot.mute(); exception when no_data_found then end $$", "inside a savepoint"),
+        (
+            "do $$ begin begin perform firemoot.create_endpoint('http://127.0.0.1:1/'); exception when no_data_found then end;
+             insert into orders values (1); end $$",
+            "Commit the change",
+        ),
         ("select firemoot.attach_chat('public')", "is a Citus table"),
         ("alter table orders drop card", "call firemoot.unwatch"),
         ("alter table notes add foreign key (id) references plans", "Call firemoot.unwatch first"),
@@ -164,6 +175,7 @@ fn a_change_is_seen_by_its_own_transactions_writes_or_made_after_them() {
     let create = "select firemoot.create_endpoint('http://127.0.0.1:1/')";
     db.run(&format!("{create}; {}", insert_orders(1, 10)));
     app.run(&format!("{}; {create}", insert_orders(11, 20)));
+    app.run(&format!("begin; savepoint inner_part; {create}; release inner_part; commit"));
     assert_eq!(app.take().len(), 20);
 }
 

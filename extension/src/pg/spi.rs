@@ -86,7 +86,8 @@ impl Statement {
                     };
                 }
                 let options = pg_sys::SPIExecuteOptions {
-                    params,
+                    // Citus crashes on a list that is empty but not null.
+                    params: if args.is_empty() { std::ptr::null_mut() } else { params },
                     read_only: true,
                     dest: receiver.as_ptr(),
                     ..Default::default()

@@ -56,6 +56,11 @@ pub fn subtransaction_number() -> u32 {
     unsafe { pg_sys::GetCurrentSubTransactionId() }
 }
 
+pub fn is_in_savepoint() -> bool {
+    // SAFETY: a transaction is open.
+    unsafe { pg_sys::GetCurrentTransactionNestLevel() > 1 }
+}
+
 /// Where the next WAL record will go. It never goes back, and every write moves it on.
 pub fn wal_position() -> i64 {
     // SAFETY: the caller writes, so this is no standby.

@@ -45,3 +45,8 @@ pub fn mute_shards(is_muted: bool, for_session: bool) {
 fn go_on_in_read_committed() {
     transaction::go_on_in_read_committed();
 }
+
+#[pg_extern]
+fn is_in_savepoint() -> bool {
+    transaction::is_in_savepoint()
+}

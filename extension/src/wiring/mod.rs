@@ -44,7 +44,9 @@ fn mute(session: Option<bool>) {
 
 #[pg_extern]
 fn unmute() {
-    citus::mute_shards(false, false);
+    if is_muted() {
+        citus::mute_shards(false, false);
+    }
     set_for(true, MUTE_SETTING, c"off");
 }
 
