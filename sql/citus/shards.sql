@@ -87,7 +87,7 @@ end $$;
 -- Each node scans its own shards, so that a row's events stay in one queue.
 create or replace function firemoot_private.backfill_shards(target regclass, trigger_name text, filter text, endpoint uuid)
 returns bigint
-language plpgsql as $$
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
 declare
   watch_name constant text := (select name from firemoot_private.watch w where (w.relation, w.trigger_name) = (target, backfill_shards.trigger_name));
 begin

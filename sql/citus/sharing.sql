@@ -64,6 +64,7 @@ begin
       message = 'this is a Citus worker, so endpoints, event types and settings cannot be changed here', hint = 'Connect to the coordinator.';
   end if;
   perform firemoot_private.choose_way_to_workers('changes');
+  -- The extension's owner then writes over the connection that has the change.
   perform set_config('citus.multi_shard_modify_mode', 'sequential', true);
   perform firemoot_private.join_cluster();
   perform firemoot_private.announce_route_change() where changes_routes;

@@ -23,7 +23,8 @@ impl Citus {
     /// With two workers, the extension, and the admin `app`.
     fn new() -> Self {
         let citus = Self::of(Vec::from_iter((0..3).map(|_| Cluster::new(SETTINGS))));
-        citus.coordinator().run("create extension firemoot");
+        citus.coordinator().run("create role installer login superuser");
+        citus.coordinator().session_as("installer").run("create extension firemoot");
         citus.coordinator().run("create role app login in role firemoot_admin; grant create on schema public to app");
         citus
     }

@@ -132,11 +132,15 @@ fn nodes_that_want_passwords_are_reached_and_no_secret_is_logged_or_dumped() {
     let (citus, receiver) = (Citus::new(), Receiver::ok());
     let db = citus.coordinator();
     db.run("create role reader login; create table theirs (id int); select create_distributed_table('theirs', 'id')");
-    citus.0.iter().for_each(|node| node.superuser().run("alter default privileges grant select on tables to reader"));
-    db.run("alter role postgres password 'between it''s nodes'");
+    citus.0.iter().for_each(|node| {
+        node.superuser().run("alter default privileges for role installer grant select on tables to reader")
+    });
+    for role in ["postgres", "installer"] {
+        db.run(&format!("alter role {role} password 'between it''s nodes'"));
+    }
     for node in &citus.0 {
         node.superuser()
-            .run(r"insert into pg_dist_authinfo values (0, 'postgres', $$password='between it\'s nodes'$$)");
+            .run(r"insert into pg_dist_authinfo select 0, rolname, $$password='between it\'s nodes'$$ from pg_roles where rolsuper");
         std::fs::write(
             node.data().join("pg_hba.conf"),
             "local all all trust\nhost all reader 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n",

@@ -173,7 +173,7 @@ fn a_change_is_seen_by_its_own_transactions_writes_or_made_after_them() {
     let (app, db) = (citus.app_with_orders(), citus.coordinator());
     app.run("select firemoot.watch('orders')");
     let create = "select firemoot.create_endpoint('http://127.0.0.1:1/')";
-    db.run(&format!("{create}; {}", insert_orders(1, 10)));
+    db.session_as("installer").run(&format!("{create}; {}", insert_orders(1, 10)));
     app.run(&format!("{}; {create}", insert_orders(11, 20)));
     app.run(&format!("begin; savepoint inner_part; {create}; release inner_part; commit"));
     assert_eq!(app.take().len(), 20);
