@@ -15,7 +15,7 @@ use crate::wiring::{self, writes};
 /// Above this, `message.new` and `channel.created` leave the members out.
 const MOST_MEMBERS_LISTED: i64 = 100;
 
-thread_local!(static LISTED_MEMBERS: Memo<Option<Vec<(Member, User)>>> = Memo::new());
+thread_local!(static LISTED_MEMBERS: Memo<Option<Vec<(Member, User)>>> = Memo::new(&[Entity::Members, Entity::Users]));
 
 /// A side that fails the source's `where` does not exist, so an update that makes a row match counts as an insert.
 pub fn emit(mapping: &Mapping, entity: Entity, source: &Source, old: Option<&Row<'_>>, new: Option<&Row<'_>>) {

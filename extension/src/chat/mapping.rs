@@ -132,6 +132,11 @@ impl Mapping {
         !self.sources(entity).is_empty()
     }
 
+    /// Whether every write that can change the entity's rows meets one of the mapping's triggers. A new user does not.
+    pub fn sees_all_writes(&self, entity: Entity) -> bool {
+        entity != Entity::Users && self.sources(entity).iter().all(Source::reads_only_its_table)
+    }
+
     /// Whether any of the entity's sources maps it.
     pub fn maps(&self, entity: Entity, field: &str) -> bool {
         self.sources(entity).iter().any(|source| source.field(field).is_some())

@@ -25,7 +25,7 @@ use pgrx::prelude::*;
 use self::mapping::{Entity, Mapping};
 use crate::pg::cache::{Cache, Origin};
 use crate::pg::trigger::Firing;
-use crate::wiring::{self, Layout, not_wired};
+use crate::wiring::{self, Layout, not_wired, writes};
 
 struct Wire {
     mapping: Rc<Mapping>,
@@ -70,6 +70,6 @@ fn chat_trigger(call: pg_sys::FunctionCallInfo) {
     let wire = BY_TRIGGER.with(|cache| cache.get(&firing.trigger_oid(), || Wire::load(&firing)));
     wire.layout.with_rows(&firing, |old, new| {
         let source = &wire.mapping.sources(wire.entity)[wire.source];
-        wire.mapping.as_owner(|| changes::emit(&wire.mapping, wire.entity, source, old, new));
+        writes::emitting(|| wire.mapping.as_owner(|| changes::emit(&wire.mapping, wire.entity, source, old, new)));
     });
 }

@@ -85,9 +85,9 @@ struct Sweep {
 
 impl Sweep {
     fn new(mapping: &str, as_of: Time) -> Option<Self> {
-        let sql = "select (select (extract(epoch from nullif(value, 'off')::interval) * 1e6)::bigint
-                           from firemoot.settings where name = 'unread_reminder_interval' offset 0),
-                          (select value::bigint from firemoot.settings where name = 'unread_reminder_max_members')";
+        let sql =
+            "select (extract(epoch from firemoot_private.setting_interval('unread_reminder_interval')) * 1e6)::bigint,
+                          firemoot_private.setting_value('unread_reminder_max_members')::bigint";
         let read = |row: &Row<'_>| Some((Duration::from_micros(row.get(0)?.integer() as u64), row.at(1).integer()));
         let (interval, max_members) = as_superuser(|| Statement::fixed(sql).read_one(&[], read))??;
         let mapping = Mapping::find(mapping).filter(|mapping| mapping.has_read_pointer() && anyone_wants(REMINDER))?;

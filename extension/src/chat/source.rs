@@ -25,6 +25,8 @@ pub struct Source {
     pub schema_name: String,
     pub fields: Vec<Field>,
     pub has_condition: bool,
+    /// False for a view or a foreign table, which has no trigger.
+    is_table: bool,
     view: Oid,
     sql_name: String,
     /// What its subqueries read.
@@ -49,11 +51,12 @@ impl Source {
         let mut other_tables = read_latest(sql, &[Arg::oid(view)], |row| row.at(0).oid());
         other_tables.retain(|other| ![table, view].contains(other));
         // Read without a lock, so that a write waits only for the tables that its event needs.
-        let sql = "select relowner, nspname::text from pg_class join pg_namespace n on n.oid = relnamespace
-                   where pg_class.oid = $1::oid";
-        let found = read_latest(sql, &[Arg::oid(table)], |row| (row.at(0).oid(), row.at(1).string()));
+        let sql = "select relowner, nspname::text, relkind in ('r', 'p')
+                   from pg_class join pg_namespace n on n.oid = relnamespace where pg_class.oid = $1::oid";
+        let found =
+            read_latest(sql, &[Arg::oid(table)], |row| (row.at(0).oid(), row.at(1).string(), row.at(2).boolean()));
         let opened = Relation::open(view);
-        let (owner, schema_name) = found.into_iter().next().expect("the view holds on to its table");
+        let (owner, schema_name, is_table) = found.into_iter().next().expect("the view holds on to its table");
         let query = SimpleView::new(&opened).expect("it was checked when it was made");
         let field = |(place, column): (usize, Column)| Field {
             name: column.name,
@@ -69,6 +72,7 @@ impl Source {
             owner,
             schema_name,
             fields,
+            is_table,
             view,
             sql_name: opened.sql_name(),
             other_tables,
@@ -79,6 +83,10 @@ impl Source {
 
     pub fn field(&self, name: &str) -> Option<&Field> {
         self.fields.iter().find(|field| field.name == name)
+    }
+
+    pub fn reads_only_its_table(&self) -> bool {
+        self.is_table && self.other_tables.is_empty()
     }
 
     pub fn has_read_pointer(&self) -> bool {

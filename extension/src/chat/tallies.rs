@@ -26,8 +26,8 @@ pub struct Tally {
 }
 
 thread_local! {
-    static TALLIES: Memo<Tally> = Memo::new();
-    static FLAG_COUNTS: Memo<i64> = Memo::new();
+    static TALLIES: Memo<Tally> = Memo::new(&[Messages, Reactions]);
+    static FLAG_COUNTS: Memo<i64> = Memo::new(&[Flags]);
     static HAS_REPLY_INDEX: Cache<String, bool> = Cache::new(Origin::Wiring);
 }
 

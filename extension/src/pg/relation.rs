@@ -113,7 +113,7 @@ impl Relation {
             let triggers = self.data().trigdesc.as_ref()?;
             std::slice::from_raw_parts(triggers.triggers, triggers.numtriggers as usize)
         };
-        Vec::from_iter(triggers.iter().map(TriggerDefinition::new)).into_iter().find(is_wanted)
+        triggers.iter().map(TriggerDefinition::new).find(is_wanted)
     }
 
     pub(super) fn index_oids(&self) -> impl Iterator<Item = Oid> {

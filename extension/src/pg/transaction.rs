@@ -56,6 +56,15 @@ pub fn subtransaction_number() -> u32 {
     unsafe { pg_sys::GetCurrentSubTransactionId() }
 }
 
+/// Ends the current command, and gives the next one's number. It moves on only if that command wrote or locked rows.
+pub fn command_number() -> u32 {
+    // SAFETY: a transaction is open, and SPI does the same before each statement.
+    unsafe {
+        pg_sys::CommandCounterIncrement();
+        pg_sys::GetCurrentCommandId(false)
+    }
+}
+
 pub fn is_in_savepoint() -> bool {
     // SAFETY: a transaction is open.
     unsafe { pg_sys::GetCurrentTransactionNestLevel() > 1 }

@@ -207,3 +207,53 @@ fn a_bad_row_holds_up_only_its_own_channels_reminders() {
     db.run("select firemoot.mute(); update lines set strand = 1");
     assert_eq!(db.one::<i64>(sweep), 1);
 }
+
+#[test]
+fn messages_that_commit_together_share_their_members_until_anything_else_writes() {
+    let db = chat();
+    db.run(
+        "create table accounts (id text primary key, name text); insert into accounts values ('ann', 'old');
+         create view folk as select * from accounts",
+    );
+    attach(&db, "", r#"{"table": "folk"}"#);
+    let write = |ids: &str| format!("insert into lines (id, den, user_id) select generate_series({ids}), 1, 'ann'");
+    assert!(rows_read(&db, "seats", &write("1, 100")) < 10);
+    assert_eq!(db.take().len(), 100);
+
+    db.run(
+        "create function rename() returns trigger language plpgsql as $$ begin update accounts set name = new.id; return null; end $$;
+         create constraint trigger a_rename after insert on lines initially deferred for each row execute function rename()",
+    );
+    db.run(&write("101, 103"));
+    assert_eq!(db.take().iter().map(|event| &event["user"]["name"]).collect::<Vec<_>>(), ["101", "102", "103"]);
+}
+
+#[test]
+fn counts_follow_a_deferred_write_to_a_table_that_a_subquery_reads_and_survive_a_deferred_foreign_key() {
+    let db = chat();
+    db.run(
+        "create table cheers (line int references lines initially deferred, user_id text, type text default 'like');
+         create table banned (who text); insert into lines (id, den) values (1, 1), (2, 1)",
+    );
+    let attach = |condition: &str| {
+        db.run(&format!(
+            r#"select firemoot.attach_chat('public', $m${{"users": null, "members": null, "channels": {{"table": "dens"}},
+                 "messages": {{"table": "lines", "fields": {{"channel": "den"}}}},
+                 "reactions": {{"table": "cheers", "fields": {{"message_id": "line"}}, "where": "{condition}"}}}}$m$)"#
+        ))
+    };
+    attach("user_id <> ''");
+    assert!(rows_read(&db, "cheers", "insert into cheers select 1, generate_series(1, 500)") < 5000);
+    assert_eq!(db.take().len(), 500);
+
+    attach("user_id not in (select who from banned)");
+    db.run(
+        "create function ban() returns trigger language plpgsql as $$ begin insert into banned values (substr(new.user_id, 2)); return null; end $$;
+         create constraint trigger a_ban after insert on cheers initially deferred for each row execute function ban()",
+    );
+    db.run("insert into cheers values (1, 'x1'), (1, 'x2')");
+    assert_eq!(
+        db.take().iter().map(|event| &event["message"]["reaction_counts"]["like"]).collect::<Vec<_>>(),
+        [501, 500]
+    );
+}
