@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use firemoot_tests::{Cluster, Install, Link};
+use firemoot_tests::{Cluster, Install, Link, Process, RELEASED};
 
 use crate::contender::{BATCHED, Contender, Entrant, FIREMOOT, ORDERED, PEER};
 use crate::report::{Report, Target, alternate};
@@ -50,6 +50,25 @@ fn compare(cluster: &Cluster, report: &mut Report, work: &str, backlog: &Backlog
 pub fn beside_the_peer(cluster: &Cluster, report: &mut Report) {
     let memory = compare(cluster, report, "Drain 100,000 bodies of 1 KB", &USUAL, 4.0);
     report.note("Dispatcher's peak memory meanwhile", " MB", memory, Target::AtMost(64.0));
+}
+
+pub fn beside_the_release(cluster: &Cluster, report: &mut Report) {
+    let (released, root) = Cluster::released(RELEASED[0], crate::SETTINGS);
+    crate::warm_up(&released);
+    let released_rate = || {
+        let sink = Sink::start(Manner::Prompt);
+        let entrant = Entrant::new(&released, FIREMOOT, &sink, 1);
+        entrant.write_backlog(USUAL.events, USUAL.bytes);
+        let _sender = Process::dispatcher(&mut entrant.db.released_dispatch(root.path()));
+        sink.rate(USUAL.events)
+    };
+    let [[ours], [before], [peer]] = alternate(|turn| match turn {
+        0 => [usual(cluster, FIREMOOT)[0]],
+        1 => [released_rate()],
+        _ => [usual(cluster, BATCHED)[0]],
+    });
+    report.compare("Drain 100,000 bodies of 1 KB", "/s", ours, ("0.1.0", before), Target::None);
+    report.note("0.1.0's drain, as a multiple of graphile-worker's", "x", before / peer, Target::None);
 }
 
 pub fn of_other_kinds(cluster: &Cluster, report: &mut Report) {

@@ -30,8 +30,9 @@ const SETTINGS: &str = "
 
 type Part = fn(&Cluster, &mut Report);
 
-const PARTS: [(&str, Part); 28] = [
+const PARTS: [(&str, Part); 29] = [
     ("drain", drain::beside_the_peer),
+    ("release", drain::beside_the_release),
     ("bodies", drain::of_other_kinds),
     ("options", drain::with_options),
     ("sustained", writers::sustained),

@@ -16,6 +16,7 @@ pub enum Manner {
     Prompt,
     OverTls,
     After(Duration),
+    /// It reads and never answers.
     Never,
     /// It closes a connection that has been idle for this long.
     Impatient(Duration),
@@ -108,6 +109,9 @@ fn number_after(label: &[u8], text: &[u8]) -> Option<u64> {
 }
 
 async fn serve(mut stream: impl AsyncRead + AsyncWrite + Unpin, manner: Manner, arrivals: Arrivals) -> Option<()> {
+    if matches!(manner, Manner::Never) {
+        return tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.ok().map(drop);
+    }
     let mut buffer = Vec::with_capacity(4096);
     loop {
         let read = stream.read_buf(&mut buffer);
@@ -129,10 +133,8 @@ async fn serve(mut stream: impl AsyncRead + AsyncWrite + Unpin, manner: Manner, 
             arrivals.lock().unwrap().entry((endpoint, number_after(b":", &body[at..])?)).or_insert(now);
         }
         buffer.clear();
-        match manner {
-            Manner::Never => continue,
-            Manner::After(delay) => tokio::time::sleep(delay).await,
-            Manner::Prompt | Manner::OverTls | Manner::Impatient(_) => {}
+        if let Manner::After(delay) = manner {
+            tokio::time::sleep(delay).await;
         }
         stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").await.ok()?;
     }

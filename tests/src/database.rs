@@ -2,6 +2,7 @@
 
 use std::cell::{RefCell, RefMut};
 use std::ops::Deref;
+use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
@@ -302,6 +303,13 @@ impl<'a> Database<'a> {
     pub fn dispatch_through(&self, role: &str, port: u16) -> Command {
         let url = format!("postgres://{role}@127.0.0.1:{port}/{}", self.name);
         firemoot(&["dispatch", "--database-url", &url, "--allow-network", "127.0.0.0/8"])
+    }
+
+    /// The same for the release that was built into that directory.
+    pub fn released_dispatch(&self, root: &Path) -> Command {
+        let mut command = Command::new(root.join("dispatcher"));
+        command.args(self.dispatch().get_args()).env_clear();
+        command
     }
 
     #[track_caller]

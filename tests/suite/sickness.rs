@@ -20,7 +20,7 @@ fn a_client_that_stops_reading_loses_its_locks_and_another_dispatcher_sends() {
             "select * from firemoot.dispatch_claim(null, array[gen_random_uuid()], '{{{endpoint}}}', '{{null}}', '{{20}}', '{{99000000}}', '{{t}}', '{{-infinity}}', 99000000)"
         ),
         format!(
-            "select piece, firemoot.dispatch_deadline() from generate_series(1, 50), firemoot.dispatch_body('{delivery}') piece"
+            "select firemoot.dispatch_body('{delivery}'), firemoot.dispatch_deadline() from generate_series(1, 50)"
         ),
     ];
     let links = statements.map(|statement| {
@@ -75,6 +75,20 @@ fn a_body_that_outlasts_its_lease_on_a_slow_link_arrives_once_and_holds_up_no_ot
     db.wait_for_status("delivered", 101);
     let requests = receiver.requests();
     assert!(requests.len() == 101 && requests[100].body.len() > 16_000_000 && requests[100].is_signed_by(SECRET));
+}
+
+#[test]
+fn a_large_body_needs_no_temporary_file_and_is_sent_with_its_length() {
+    let (db, receiver) = (Database::create(), Receiver::ok());
+    db.endpoint(&receiver, "");
+    db.run(&format!(
+        "alter database {} set temp_file_limit = 0; {EMIT_MEGABYTES} from coalesce(16) megabytes",
+        db.name
+    ));
+    let _dispatcher = db.dispatcher();
+    let request = &receiver.wait_for(1)[0];
+    assert_eq!(request.header("content-length"), request.body.len().to_string());
+    assert!(request.body.len() > 16_000_000 && request.is_signed_by(SECRET));
 }
 
 #[test]

@@ -23,12 +23,6 @@ const DEFINITIONS: &str = "
     from pg_depend join pg_extension e on e.oid = refobjid
     where extname = 'firemoot' and deptype = 'e' order by 1";
 
-fn old_dispatch(root: &Path, db: &Database<'_>) -> Command {
-    let mut command = Command::new(root.join("dispatcher"));
-    command.args(db.dispatch().get_args()).env_clear();
-    command
-}
-
 /// A later version's views may have more columns and rows.
 #[track_caller]
 fn assert_still_stored(db: &Session, before: &serde_json::Value) {
@@ -56,13 +50,13 @@ fn each_release_updates_to_a_fresh_install_with_all_that_it_stored() {
     for commit in RELEASED {
         let ((cluster, root), receiver) = (Cluster::released(commit, ""), Receiver::ok());
         let old = cluster.database_with(Install::Extension);
-        fill_with(&old, &receiver, &mut old_dispatch(root.path(), &old));
+        fill_with(&old, &receiver, &mut old.released_dispatch(root.path()));
         let views = old.all::<String>("select viewname::text from pg_views where schemaname = 'firemoot'");
         views.iter().for_each(|view| old.run(&format!("create view my_{view} as select * from firemoot.{view}")));
 
         // Killed with requests in flight, so that their leases stay.
         receiver.hold(true);
-        let dispatcher = Process::dispatcher(&mut old_dispatch(root.path(), &old));
+        let dispatcher = Process::dispatcher(&mut old.released_dispatch(root.path()));
         old.wait_for("select count(*) = 5 from firemoot.attempts");
         receiver.wait_for(1);
         drop(dispatcher);
@@ -87,7 +81,7 @@ fn a_releases_dump_restores_into_this_version() {
     for commit in RELEASED {
         let ((cluster, root), receiver) = (Cluster::released(commit, ""), Receiver::ok());
         let old = cluster.database_with(Install::Extension);
-        fill_with(&old, &receiver, &mut old_dispatch(root.path(), &old));
+        fill_with(&old, &receiver, &mut old.released_dispatch(root.path()));
         for options in [&[][..], &["--inserts", "--no-owner"]] {
             let db = Cluster::shared().bare_database("");
             db.psql(&old.dump(options));
@@ -133,7 +127,7 @@ fn writes_go_on_through_an_update_in_old_and_new_sessions_and_none_is_lost() {
         );
         let write = "insert into t values (1); insert into chat.messages (id, cid) values (gen_random_uuid(), 'c');
                      select firemoot.emit('t', '1'), firemoot.emit('t', '1'::jsonb, idempotency_key => random()::text)";
-        let old_dispatcher = Process::dispatcher(&mut old_dispatch(root.path(), &old));
+        let old_dispatcher = Process::dispatcher(&mut old.released_dispatch(root.path()));
         old.run(write);
 
         install_current(root.path());

@@ -14,6 +14,8 @@ use tokio_postgres::{AsyncMessage, Client, Row, SimpleQueryMessage};
 
 /// A server that is this slow has frozen, or been cut off.
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
+/// After reading this much of an answer, the thread looks at its other sockets.
+const BYTES_PER_TURN: usize = 60 << 10;
 const FAREWELL: Duration = Duration::from_secs(2);
 
 /// All of it is local to the transaction, since a pooler lends the session to others.
@@ -117,9 +119,15 @@ impl Connection {
         let statement = async {
             let params: Vec<_> = params.iter().map(|(value, kind)| (*value, kind.clone())).collect();
             let mut rows = pin!(self.client.query_typed_raw(sql, params).await?);
+            let mut bytes_in_turn = 0;
             while let Some(row) = rows.try_next().await? {
+                bytes_in_turn += row.raw_size_bytes();
                 each(row);
                 progress.notify_one();
+                if bytes_in_turn > BYTES_PER_TURN {
+                    bytes_in_turn = 0;
+                    tokio::task::yield_now().await;
+                }
             }
             Ok(())
         };

@@ -17,6 +17,8 @@ use super::session::{Membership, Session};
 
 const BYTES_PER_CLAIM: (usize, usize) = (128 << 10, 4 << 20);
 const TIME_PER_CLAIM: Duration = Duration::from_millis(500);
+/// Large bodies keep a server busy, so those for endpoints that are not known to answer come no faster than this.
+const DOUBTFUL_BYTES_PER_SECOND: f64 = 64e6;
 /// A claim that was given up on may still commit, so its leases are named for this long.
 const ABANDON_FOR: Duration = Duration::from_secs(20);
 
@@ -25,6 +27,8 @@ pub struct Claimer {
     id: Uuid,
     bytes_per_claim: AtomicUsize,
     body_session: tokio::sync::Mutex<Session>,
+    /// When the next body may be fetched for an endpoint that is not known to answer.
+    rested_at: tokio::sync::Mutex<Instant>,
     /// The lease of each delivery whose body is on its way.
     fetching: Mutex<HashMap<Uuid, Uuid>>,
     /// The leases whose results a slow settle is keeping waiting.
@@ -38,6 +42,7 @@ impl Claimer {
             id: Uuid::now_v7(),
             bytes_per_claim: BYTES_PER_CLAIM.0.into(),
             body_session: Session::new(membership).into(),
+            rested_at: Instant::now().into(),
             fetching: Mutex::default(),
             unsettled: Mutex::default(),
             abandoned: Mutex::default(),
@@ -67,13 +72,24 @@ impl Claimer {
     }
 
     /// Its lease is renewed meanwhile, however long that is.
-    pub async fn fetch_body(&self, delivery: &Delivery) -> Option<Bytes> {
+    pub async fn fetch_body(&self, delivery: &Delivery, is_healthy: bool) -> Option<Bytes> {
         self.fetching.lock().expect("not poisoned").insert(delivery.id, delivery.lease);
+        let body = if is_healthy { self.fetch_now(delivery).await } else { self.fetch_when_rested(delivery).await };
+        self.fetching.lock().expect("not poisoned").remove(&delivery.id);
+        body
+    }
+
+    async fn fetch_now(&self, delivery: &Delivery) -> Option<Bytes> {
         let mut session = self.body_session.lock().await;
         let started = Instant::now();
-        let body = queue::body(&mut session, delivery).await;
-        self.fetching.lock().expect("not poisoned").remove(&delivery.id);
-        body.inspect(|body| self.note_transfer(body.len(), started.elapsed()))
+        queue::body(&mut session, delivery).await.inspect(|body| self.note_transfer(body.len(), started.elapsed()))
+    }
+
+    async fn fetch_when_rested(&self, delivery: &Delivery) -> Option<Bytes> {
+        let mut rested_at = self.rested_at.lock().await;
+        tokio::time::sleep_until((*rested_at).into()).await;
+        *rested_at = Instant::now() + Duration::from_secs_f64(delivery.size as f64 / DOUBTFUL_BYTES_PER_SECOND);
+        self.fetch_now(delivery).await
     }
 
     /// They would otherwise expire, and their deliveries be sent again and blamed for it.

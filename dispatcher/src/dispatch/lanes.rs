@@ -10,7 +10,8 @@ use uuid::Uuid;
 use super::delivery::{Attempt, Delivery};
 use super::endpoint::Endpoint;
 use super::lane::{Lane, Ticket};
-use super::queue::{Ask, Due, Grant, Results};
+use super::queue::{Ask, Due, Grant};
+use super::results::Results;
 use super::shares::{Crowd, Groups, Member, Shares, Standing, Usage, Uses};
 
 pub const TICK: Duration = Duration::from_millis(50);
@@ -39,6 +40,14 @@ struct Entry {
 impl Entry {
     fn uses(&self, total: Usage) -> Uses {
         [total, self.project.usage(), self.origin.usage()]
+    }
+
+    /// `promised` is the number of requests that other lanes are about to start.
+    fn has_room(&self, shares: Shares, total: Usage, promised: usize, now: Instant) -> bool {
+        let uses = self.uses(total).map(|usage| Usage { requests: usage.requests + promised, ..usage });
+        let standing = self.lane.standing(now);
+        let waits_for_bytes = self.lane.needs_more_bytes() && standing <= Standing::Untried;
+        shares.has_request_for(standing, uses) && (!waits_for_bytes || shares.has_bytes_for(standing, uses))
     }
 
     /// Its first claim tells a lane its project and how it has been doing.
@@ -217,6 +226,10 @@ impl Lanes {
         unfetched
     }
 
+    pub fn is_healthy(&self, endpoint: Uuid) -> bool {
+        self.entries.get(&endpoint).is_some_and(|entry| entry.lane.is_healthy())
+    }
+
     pub fn fetched(&mut self, endpoint: Uuid, delivery: Delivery, now: Instant) {
         self.update(endpoint, now, |lane, results| lane.fetched(delivery, now, results));
     }
@@ -241,8 +254,7 @@ impl Lanes {
     }
 
     fn has_room(&self, id: Uuid, now: Instant) -> bool {
-        let entry = &self.entries[&id];
-        self.shares.has_request_for(entry.lane.standing(now), entry.uses(self.usage))
+        self.entries[&id].has_room(self.shares, self.usage, 0, now)
     }
 
     fn wait_for_room(&mut self, id: Uuid, now: Instant) {
@@ -261,8 +273,7 @@ impl Lanes {
         let mut promised = 0;
         for id in std::mem::take(&mut self.without_room) {
             let entry = self.entries.get_mut(&id).expect("a lane in line is kept");
-            let with_promised = |usage: Usage| Usage { requests: usage.requests + promised, ..usage };
-            if self.shares.has_request_for(entry.lane.standing(now), entry.uses(self.usage).map(with_promised)) {
+            if entry.has_room(self.shares, self.usage, promised, now) {
                 (entry.waits_for_room, promised) = (false, promised + 1);
                 self.update(id, now, |_, _| ());
             } else {

@@ -13,6 +13,7 @@ mod lane;
 mod lanes;
 mod parcel;
 mod queue;
+mod results;
 mod scheduler;
 mod session;
 mod shares;

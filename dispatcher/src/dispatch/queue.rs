@@ -1,6 +1,6 @@
 //! The dispatcher's calls to the extension.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::error::Error;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::delivery::{Attempt, Delivery, Failure, Outcome};
 use super::endpoint::Config;
-use super::hold::HoldChange;
+use super::results::Results;
 use super::session::Session;
 use crate::database::Params;
 
@@ -131,7 +131,8 @@ fn delivery(id: Uuid, lease: Uuid, row: &Row) -> Delivery {
 /// None if it could not be had, or is gone.
 pub async fn body(session: &mut Session, delivery: &Delivery) -> Option<Bytes> {
     let mut body = Vec::with_capacity(delivery.size);
-    let sql = "select piece, firemoot.dispatch_deadline() from firemoot.dispatch_body($1) piece";
+    // In FROM, the pieces would pass through a temporary file.
+    let sql = "select firemoot.dispatch_body($1), firemoot.dispatch_deadline()";
     session.for_each(sql, &[(&delivery.id, Type::UUID)], |row| body.extend_from_slice(row.get(0))).await?;
     (!body.is_empty()).then(|| body.into())
 }
@@ -146,28 +147,6 @@ impl FromSql<'_> for Body {
 
     fn accepts(column: &Type) -> bool {
         *column == Type::TEXT
-    }
-}
-
-/// What one settle tells the database.
-#[derive(Default)]
-pub struct Results {
-    pub outcomes: Vec<Outcome>,
-    pub holds: HashMap<Uuid, HoldChange>,
-    /// The endpoints that cannot go on until the database has these.
-    pub awaited_by: HashSet<Uuid>,
-}
-
-impl Results {
-    pub fn change_hold(&mut self, endpoint: Uuid, change: HoldChange) {
-        self.holds.entry(endpoint).and_modify(|earlier| *earlier = earlier.then(change)).or_insert(change);
-        self.awaited_by.insert(endpoint);
-    }
-
-    /// Takes up to that many outcomes, and all else.
-    pub fn take(&mut self, most: usize) -> Results {
-        let later = self.outcomes.split_off(most.min(self.outcomes.len()));
-        std::mem::replace(self, Results { outcomes: later, ..Results::default() })
     }
 }
 

@@ -13,7 +13,8 @@ use super::claimer::Claimer;
 use super::delivery::{Attempt, Delivery};
 use super::event::Event;
 use super::lanes::{Lanes, Request, TICK};
-use super::queue::{self, Results};
+use super::queue;
+use super::results::Results;
 use super::session::{Membership, Session};
 use super::shares::{Commons, Usage};
 use super::supervisor::Stopper;
@@ -192,8 +193,9 @@ impl Scheduler {
 
     fn start_fetch(&self, endpoint: Uuid, mut delivery: Delivery) {
         let (claimer, events) = (self.claimer.clone(), self.events.clone());
+        let is_healthy = self.lanes.is_healthy(endpoint);
         self.stopper.supervise("fetches a body", async move {
-            delivery.body = claimer.fetch_body(&delivery).await.unwrap_or_default();
+            delivery.body = claimer.fetch_body(&delivery, is_healthy).await.unwrap_or_default();
             _ = events.send(Event::Fetched(endpoint, delivery.into()));
         });
     }
@@ -232,8 +234,14 @@ impl Scheduler {
         let is_urgent =
             !results.awaited_by.is_empty() || self.stopping.is_some() || results.outcomes.len() >= MOST_PER_SETTLE;
         let is_time = *self.settle_at.get_or_insert(now + SETTLE_EVERY) <= now;
-        if let Some(mut session) = (is_urgent || is_time).then(|| self.settle_session.take()).flatten() {
-            let (told, events) = (Arc::new(results.take(MOST_PER_SETTLE)), self.events.clone());
+        if !(is_urgent || is_time) || !matches!(self.settle_session, Slot::Idle(_)) {
+            return;
+        }
+        self.settle_at = Some(now + SETTLE_EVERY);
+        if let Some(told) = results.take(MOST_PER_SETTLE, now)
+            && let Some(mut session) = self.settle_session.take()
+        {
+            let (told, events) = (Arc::new(told), self.events.clone());
             (self.settle_at, self.settling) = (None, Some((told.clone(), now)));
             self.stopper.supervise("settles", async move {
                 queue::settle(&mut session, &told).await;

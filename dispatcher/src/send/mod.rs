@@ -1,6 +1,7 @@
 //! Makes one attempt: signs a delivery, sends it and reads the answer.
 
 mod answer;
+mod body;
 mod client;
 mod connector;
 mod errors;
@@ -140,7 +141,7 @@ fn signed_request(
         .ok_or("the delivery was queued in the standard format, which cannot use the endpoint's secret")?;
 
     let mut request = Request::new(Method::POST, target.url.clone());
-    (*request.headers_mut(), *request.body_mut()) = (headers, Some(delivery.body.clone().into()));
+    (*request.headers_mut(), *request.body_mut()) = (headers, Some(body::of(delivery.body.clone())));
     Ok(request)
 }
 

@@ -7,7 +7,7 @@ use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderMap, HeaderName, Hea
 use percent_encoding::percent_decode_str;
 use url::{Host, Position, Url};
 
-/// Leaves room for a format's headers and the HTTP client's, so that a copy does not grow.
+/// Leaves room for a format's headers and the HTTP client's, so that a request's map does not grow.
 const USUAL_HEADERS: usize = 16;
 
 pub struct Target {
@@ -23,7 +23,7 @@ pub struct Target {
 impl Target {
     pub fn new<'a>(url: &str, custom_headers: impl Iterator<Item = (&'a String, &'a String)>) -> Option<Self> {
         let written = Url::parse(url).ok()?;
-        let mut headers = HeaderMap::with_capacity(USUAL_HEADERS);
+        let mut headers = HeaderMap::new();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.insert(USER_AGENT, HeaderValue::from_static(concat!("Firemoot/", env!("CARGO_PKG_VERSION"))));
         headers.extend(basic_authorization(&written).map(|value| (AUTHORIZATION, value)));
@@ -48,8 +48,11 @@ impl Target {
         Some(Target { url, origin: written.origin().ascii_serialization().into(), host, headers })
     }
 
+    /// Not a clone, which would have no room for more.
     pub(super) fn headers(&self) -> HeaderMap {
-        self.headers.clone()
+        let mut headers = HeaderMap::with_capacity(USUAL_HEADERS);
+        headers.extend(self.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
+        headers
     }
 }
 

@@ -103,6 +103,9 @@ impl Storm<'_> {
         let mut random = StdRng::seed_from_u64(self.seed);
         let mut faults: Vec<Fault> = self.kinds.iter().copied().cycle().take(self.faults).collect();
         faults.shuffle(&mut random);
+        // A repack shrinks the tables, which would hide their growth. So those come in the first quarter.
+        faults.sort_by_key(|fault| !matches!(fault, Fault::Repack));
+        faults[..self.faults / 4].shuffle(&mut random);
         // The first is never killed, so that a leak would show in it.
         let mut dispatchers = [db.dispatcher(), db.dispatcher()];
         let mut samples = Vec::new();

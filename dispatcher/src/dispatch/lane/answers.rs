@@ -6,7 +6,7 @@ use super::{Holding, Lane, Ticket};
 use crate::dispatch::delivery::Attempt;
 use crate::dispatch::endpoint::Endpoint;
 use crate::dispatch::hold::Sent;
-use crate::dispatch::queue::Results;
+use crate::dispatch::results::Results;
 use crate::send::signing::Format;
 
 /// For this long after a hold, an endpoint with `max_in_flight` goes by its window too.

@@ -12,7 +12,8 @@ use super::delivery::Delivery;
 use super::endpoint::Endpoint;
 use super::hold::FailureRun;
 use super::parcel::{self, Items, Packer, Parcel};
-use super::queue::{Ask, Grant, Results};
+use super::queue::{Ask, Grant};
+use super::results::Results;
 use super::shares::{Standing, Usage};
 use super::track_record::TrackRecord;
 use super::window::{Stamp, Window};
@@ -81,6 +82,8 @@ pub struct Lane {
     ramping_since: Option<Instant>,
     /// Deliveries had to go back unstarted, and no answer has come since.
     is_stalled: bool,
+    /// Its last claim had few bytes to spend, and brought nothing.
+    was_too_poor: bool,
     record: TrackRecord,
 }
 
@@ -105,6 +108,7 @@ impl Lane {
             holding: Holding::No,
             ramping_since: None,
             is_stalled: false,
+            was_too_poor: false,
             record: TrackRecord::default(),
         }
     }
@@ -134,9 +138,18 @@ impl Lane {
         self.record.standing(self.in_flight, self.window.mean_answer().unwrap_or_default(), now)
     }
 
+    pub fn is_healthy(&self) -> bool {
+        self.record.is_healthy()
+    }
+
     /// Its receiver is well and has nothing to do, so it goes before endpoints that may be hung or backlogged.
     pub fn is_idle_and_healthy(&self) -> bool {
-        self.in_flight == 0 && self.record.is_healthy()
+        self.in_flight == 0 && self.is_healthy()
+    }
+
+    /// Its next body is probably large, so asking again is of no use until bytes are free.
+    pub fn needs_more_bytes(&self) -> bool {
+        self.was_too_poor && self.ready.is_empty()
     }
 
     pub fn is_finished(&self, now: Instant) -> bool {
@@ -234,6 +247,9 @@ impl Lane {
             self.hand_back_all(results);
             return Vec::new();
         };
+        results.note_lease(ask.lease, self.id, grant.deliveries.len(), now);
+        let was_put_off = grant.is_held || grant.resume_at.is_some();
+        self.was_too_poor = ask.count > 0 && !ask.may_exceed && grant.deliveries.is_empty() && !was_put_off;
         if let Some(config) = grant.config {
             self.record.start_from(config.last_succeeded);
             self.reconfigure(Endpoint::new(config), results);

@@ -12,7 +12,8 @@ use uuid::Uuid;
 
 use super::delivery::{Attempt, Delivery, Failure};
 use super::lanes::{Lanes, Receipt, Request, TICK};
-use super::queue::{Ask, Grant, Results};
+use super::queue::{Ask, Grant};
+use super::results::Results;
 use crate::send::signing::Format;
 
 const STEP: Duration = Duration::from_millis(1);
@@ -35,6 +36,7 @@ struct Modelled {
     requests: Vec<(Duration, bool)>,
     in_flight: usize,
     most_in_flight: usize,
+    claims: usize,
 }
 
 struct World {
@@ -83,6 +85,7 @@ impl World {
             requests: Vec::new(),
             in_flight: 0,
             most_in_flight: 0,
+            claims: 0,
         });
         self.emit(self.endpoints.len() - 1, backlog);
         self.endpoints.len() - 1
@@ -102,6 +105,7 @@ impl World {
     fn grant(&mut self, ask: &Ask) -> Grant {
         let number = ask.endpoint.as_u128() as usize;
         let endpoint = &mut self.endpoints[number];
+        endpoint.claims += 1;
         let mut config = json!({
             "revision": Uuid::nil(), "project": "default", "url": format!("http://n{number}.example"), "format": "stream", "enabled": true,
             "internal": false, "timeout": TIMEOUT.as_secs(), "secret": "s", "ordered": false,
@@ -219,8 +223,8 @@ impl World {
             let grants = asks.iter().map(|ask| (ask.lease, self.grant(ask))).collect();
             self.claim = Some((ends, asks, grants));
         }
-        if self.settle.is_none() && !self.lanes.results.outcomes.is_empty() {
-            self.settle = Some((ends, self.lanes.results.take(usize::MAX)));
+        if self.settle.is_none() {
+            self.settle = self.lanes.results.take(usize::MAX, now).map(|told| (ends, told));
         }
     }
 

@@ -109,6 +109,19 @@ fn hung_endpoints_leave_a_reserve_for_one_that_answers() {
 }
 
 #[test]
+fn endpoints_whose_bodies_do_not_fit_wait_for_room_without_claiming_and_then_get_their_turn() {
+    let mut world = World::new(0);
+    (0..40).for_each(|_| _ = world.add(json!({"body_bytes": 16 << 20}), 1, hung));
+    let claims = |world: &World| world.endpoints.iter().map(|endpoint| endpoint.claims).sum::<usize>();
+    world.run(1);
+    let before = claims(&world);
+    world.run(3);
+    assert_eq!(claims(&world), before);
+    world.run(30);
+    assert!(world.endpoints.iter().all(|endpoint| endpoint.requests.len() == 1));
+}
+
+#[test]
 fn one_project_cannot_keep_out_anothers_new_endpoint() {
     for (seed, took) in [(0, Duration::MAX), (1, TIMEOUT * 9 / 10)] {
         let mut world = World::new(seed);
