@@ -11,7 +11,7 @@ return pg_snapshot_xmax(pg_current_snapshot())::text::bigint
        - cardinality(string_to_array(split_part(pg_current_snapshot()::text, ':', 3), ','));
 
 -- It looks every millisecond while events flow, and slows to every 80 ms over ten quiet seconds.
--- It reports only new work, since the dispatcher knows of a backlog, and its polls find the rest.
+-- While they flow it reports only new work, since the dispatcher knows of a backlog, and its polls find the rest.
 create or replace function firemoot.dispatch_wait(after bigint, timeout_ms int)
 returns table (next_after bigint, endpoint_id uuid, due_at timestamptz)
 language plpgsql security definer
@@ -33,7 +33,8 @@ begin
     continue when next_after = after;
     after := next_after;
     looked_at := clock_timestamp();
-    return query select after, due.* from firemoot_private.due_endpoints(looked_at) due where due.due_at > looked_at - interval '0.5 s';
+    return query select after, due.* from firemoot_private.due_endpoints(looked_at) due
+                 where due.due_at > looked_at - interval '0.5 s' or shortest_pause = '80 ms';
     exit when found;
     -- With many endpoints, looking is slow, and gets a tenth of the time.
     pause := greatest(shortest_pause, (clock_timestamp() - looked_at) * 10 - interval '2 ms');

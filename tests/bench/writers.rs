@@ -87,8 +87,12 @@ pub fn without_the_extension(cluster: &Cluster, report: &mut Report) {
     let bulk = format!("{INSERT} from generate_series(1, {ROWS}) n");
     let single = format!("{INSERT} from (select :n::bigint) one (n)");
     let tenants = "select firemoot.watch('orders', project => $$case when paid is not null then 'default' end$$)";
-    let [bare, baseline, watched, routed] = alternate(|turn| {
-        let db = orders_in(Scratch::with(cluster, Install::Portable), ["", PLPGSQL, WATCH, tenants][turn]);
+    let guarded = format!(
+        "{}; alter function to_outbox security definer set search_path = pg_catalog, pg_temp set timezone = 'UTC'",
+        PLPGSQL.replace("into outbox", "into public.outbox")
+    );
+    let [bare, baseline, guarded, watched, routed] = alternate(|turn| {
+        let db = orders_in(Scratch::with(cluster, Install::Portable), ["", PLPGSQL, &guarded, WATCH, tenants][turn]);
         let single = SECONDS as f64 * 1e6 / pgbench(&db, &single, None) as f64;
         [cost_per_row(&db, &bulk, ROWS)[0], single]
     });
@@ -97,6 +101,8 @@ pub fn without_the_extension(cluster: &Cluster, report: &mut Report) {
             let (ours, theirs) = (cost[place] - bare[place], (BASELINE, baseline[place] - bare[place]));
             report.compare(&format!("Added to {work} by {watch}"), " µs", ours, theirs, Target::AtMost(1.5));
         }
+        let (ours, theirs) = (watched[place] - bare[place], ("a guarded outbox", guarded[place] - bare[place]));
+        report.compare(&format!("Added to {work} by a watch"), " µs", ours, theirs, Target::None);
     }
 }
 

@@ -15,6 +15,7 @@ use crate::metrics::Metrics;
 
 /// Also how late a retry may be. Short enough that a waiting query stays out of slow-query logs.
 const POLL_EVERY: Duration = Duration::from_millis(240);
+const QUIET_POLL_EVERY: Duration = Duration::from_millis(480);
 /// An old snapshot, or thousands of endpoints with retries waiting, makes polls slow.
 /// They then get one part of the time in this many.
 const POLL_DUTY: u32 = 50;
@@ -86,7 +87,8 @@ async fn poll(
 
         let took = started.elapsed();
         sleep((took * 4).min(LONGEST_POLL_PAUSE)).await;
-        let pause = (took * POLL_DUTY).clamp(POLL_EVERY, LONGEST_POLL_PAUSE).max(membership.pause(POLL_EVERY));
+        let shortest = if membership.is_quiet() { QUIET_POLL_EVERY } else { POLL_EVERY };
+        let pause = (took * POLL_DUTY).clamp(shortest, LONGEST_POLL_PAUSE).max(membership.pause(POLL_EVERY));
         _ = timeout(pause.saturating_sub(started.elapsed()), poll_now.notified()).await;
     }
 }

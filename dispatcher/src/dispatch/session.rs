@@ -78,10 +78,13 @@ impl Membership {
         *self.had_work_at.lock().expect("not poisoned") = Instant::now();
     }
 
+    pub fn is_quiet(&self) -> bool {
+        self.had_work_at.lock().expect("not poisoned").elapsed() > QUIET_AFTER
+    }
+
     /// The time between two routine queries. Among many databases, one that has been quiet is asked less often.
     pub fn pause(&self, usual: Duration) -> Duration {
-        let is_quiet = self.had_work_at.lock().expect("not poisoned").elapsed() > QUIET_AFTER;
-        usual * if is_quiet { (self.databases as u32 / 2).clamp(1, MOST_STRETCH) } else { 1 }
+        usual * if self.is_quiet() { (self.databases as u32 / 2).clamp(1, MOST_STRETCH) } else { 1 }
     }
 
     async fn join(&self) -> anyhow::Result<Connection> {

@@ -126,3 +126,11 @@ fn a_writer_can_forge_mute_and_stand_in_for_nothing() {
         assert_mentions(&writer.error(forgery), &["42501"]);
     }
 }
+
+#[test]
+fn after_a_quiet_spell_the_wait_reports_an_event_whose_transaction_was_long() {
+    let db = orders("");
+    db.run("select firemoot.update_endpoint(id, paused => false) from firemoot.endpoints");
+    db.run("begin; insert into orders values (1); select pg_sleep(0.6); commit");
+    assert_eq!(db.count("firemoot.dispatch_wait(null, 1000)"), 1);
+}
