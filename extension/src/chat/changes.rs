@@ -2,7 +2,6 @@
 
 use super::event::{Change, FullMessage, anyone_wants, audience, queue_change, queue_user_change};
 use super::mapping::{Entity, Mapping};
-use super::memo::Memo;
 use super::model::{Account, Channel, Flag, Member, Message, Profile, Reaction, Record, User};
 use super::source::Source;
 use super::values::Key;
@@ -14,8 +13,6 @@ use crate::wiring::{self, writes};
 
 /// Above this, `message.new` and `channel.created` leave the members out.
 const MOST_MEMBERS_LISTED: i64 = 100;
-
-thread_local!(static LISTED_MEMBERS: Memo<Option<Vec<(Member, User)>>> = Memo::new(&[Entity::Members, Entity::Users]));
 
 /// A side that fails the source's `where` does not exist, so an update that makes a row match counts as an insert.
 pub fn emit(mapping: &Mapping, entity: Entity, source: &Source, old: Option<&Row<'_>>, new: Option<&Row<'_>>) {
@@ -59,7 +56,7 @@ impl Write<'_> {
         let load = || self.mapping.members_of(&[&channel.key], MOST_MEMBERS_LISTED).pop()?;
         // A commit of many messages often has several for one channel.
         let may_repeat = |_: &_| writes::in_this_transaction() > 1;
-        LISTED_MEMBERS.with(|memo| memo.get(self.mapping, &channel.key, load, may_repeat))
+        self.mapping.memos.listed_members.get(self.mapping, &channel.key, load, may_repeat)
     }
 
     fn user(&self) {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::Oid;
 
+use super::memo::Memos;
 use super::queries::Queries;
 use super::source::Source;
 use crate::pg::arg::Arg;
@@ -66,6 +67,7 @@ pub struct Mapping {
     /// In the order of `Entity::ALL`.
     sources: [Vec<Source>; 6],
     pub queries: Queries,
+    pub memos: Memos,
 }
 
 thread_local!(static BY_NAME: Cache<String, Option<Rc<Mapping>>> = Cache::new(Origin::Wiring));
@@ -106,7 +108,8 @@ impl Mapping {
             let hint = "Set it to NO FORCE ROW LEVEL SECURITY, or give the owner BYPASSRLS.";
             raise(PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, message, hint);
         }
-        Some(Mapping { name: name.into(), owner: owners[0], subject, queries: Queries::new(all()), sources: found })
+        let (queries, memos) = (Queries::new(all()), Memos::new());
+        Some(Mapping { name: name.into(), owner: owners[0], subject, queries, memos, sources: found })
     }
 
     /// Runs look-ups, on the rows as the writer now sees them. An error names the mapping.
@@ -132,9 +135,11 @@ impl Mapping {
         !self.sources(entity).is_empty()
     }
 
-    /// Whether every write that can change the entity's rows meets one of the mapping's triggers. A new user does not.
+    /// Whether every write that can change the entity's rows meets one of the mapping's triggers.
+    /// A new user and a deleted flag do not.
     pub fn sees_all_writes(&self, entity: Entity) -> bool {
-        entity != Entity::Users && self.sources(entity).iter().all(Source::reads_only_its_table)
+        ![Entity::Users, Entity::Flags].contains(&entity)
+            && self.sources(entity).iter().all(|source| source.reads_only_its_table)
     }
 
     /// Whether any of the entity's sources maps it.

@@ -4,22 +4,40 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use super::mapping::{Entity, Mapping};
+use super::model::{Member, User};
+use super::tallies::Tally;
 use super::values::Key;
 use crate::wiring::writes;
 
 /// Past this many it starts over, which bounds a writer's memory.
 const MOST_KEPT: usize = 500;
 
-/// By mapping and key.
+/// They belong to a mapping, which is loaded anew when one of its tables is altered or truncated.
+pub struct Memos {
+    pub listed_members: Memo<Option<Vec<(Member, User)>>>,
+    pub tallies: Memo<Tally>,
+    pub flag_counts: Memo<i64>,
+}
+
+impl Memos {
+    pub fn new() -> Self {
+        Memos {
+            listed_members: Memo::new(&[Entity::Members, Entity::Users]),
+            tallies: Memo::new(&[Entity::Messages, Entity::Reactions]),
+            flag_counts: Memo::new(&[Entity::Flags]),
+        }
+    }
+}
+
 pub struct Memo<T> {
     reads: &'static [Entity],
     version: Cell<(u64, u64, u32)>,
     interruptions: Cell<u64>,
-    values: RefCell<HashMap<(String, Key), T>>,
+    values: RefCell<HashMap<Key, T>>,
 }
 
 impl<T: Clone> Memo<T> {
-    pub fn new(reads: &'static [Entity]) -> Self {
+    fn new(reads: &'static [Entity]) -> Self {
         Memo { reads, version: Cell::default(), interruptions: Cell::default(), values: RefCell::default() }
     }
 
@@ -30,8 +48,7 @@ impl<T: Clone> Memo<T> {
         if was_written || was_interrupted && !self.reads.iter().all(|entity| mapping.sees_all_writes(*entity)) {
             self.values.take();
         }
-        let key = (mapping.name.clone(), key.clone());
-        let known = self.values.borrow().get(&key).cloned();
+        let known = self.values.borrow().get(key).cloned();
         known.unwrap_or_else(|| {
             let value = load();
             if is_kept(&value) {
@@ -39,7 +56,7 @@ impl<T: Clone> Memo<T> {
                 if values.len() >= MOST_KEPT {
                     values.clear();
                 }
-                values.insert(key, value.clone());
+                values.insert(key.clone(), value.clone());
             }
             value
         })

@@ -25,8 +25,8 @@ pub struct Source {
     pub schema_name: String,
     pub fields: Vec<Field>,
     pub has_condition: bool,
-    /// False for a view or a foreign table, which has no trigger.
-    is_table: bool,
+    /// False if it is a view or a foreign table, or has a subquery or a function that could read another table.
+    pub reads_only_its_table: bool,
     view: Oid,
     sql_name: String,
     /// What its subqueries read.
@@ -50,6 +50,10 @@ impl Source {
                    where classid = 'pg_rewrite'::regclass and refclassid = 'pg_class'::regclass and ev_class = $1::oid";
         let mut other_tables = read_latest(sql, &[Arg::oid(view)], |row| row.at(0).oid());
         other_tables.retain(|other| ![table, view].contains(other));
+        let sql = "select from pg_depend join pg_rewrite on pg_rewrite.oid = objid
+                   where classid = 'pg_rewrite'::regclass and ev_class = $1::oid
+                     and refclassid in ('pg_proc'::regclass, 'pg_operator'::regclass)";
+        let calls_own_code = !read_latest(sql, &[Arg::oid(view)], |_| ()).is_empty();
         // Read without a lock, so that a write waits only for the tables that its event needs.
         let sql = "select relowner, nspname::text, relkind in ('r', 'p')
                    from pg_class join pg_namespace n on n.oid = relnamespace where pg_class.oid = $1::oid";
@@ -72,7 +76,7 @@ impl Source {
             owner,
             schema_name,
             fields,
-            is_table,
+            reads_only_its_table: is_table && other_tables.is_empty() && !calls_own_code,
             view,
             sql_name: opened.sql_name(),
             other_tables,
@@ -83,10 +87,6 @@ impl Source {
 
     pub fn field(&self, name: &str) -> Option<&Field> {
         self.fields.iter().find(|field| field.name == name)
-    }
-
-    pub fn reads_only_its_table(&self) -> bool {
-        self.is_table && self.other_tables.is_empty()
     }
 
     pub fn has_read_pointer(&self) -> bool {

@@ -4,7 +4,6 @@ use super::event::FullMessage;
 use super::lookups::{args, record};
 use super::mapping::Entity::{Flags, Messages, Reactions};
 use super::mapping::Mapping;
-use super::memo::Memo;
 use super::model::{Member, Message, Reaction, Record, User};
 use super::values::Key;
 use crate::pg::arg::Arg;
@@ -25,11 +24,7 @@ pub struct Tally {
     latest_reactions: Vec<Reaction>,
 }
 
-thread_local! {
-    static TALLIES: Memo<Tally> = Memo::new(&[Messages, Reactions]);
-    static FLAG_COUNTS: Memo<i64> = Memo::new(&[Flags]);
-    static HAS_REPLY_INDEX: Cache<String, bool> = Cache::new(Origin::Wiring);
-}
+thread_local!(static HAS_REPLY_INDEX: Cache<String, bool> = Cache::new(Origin::Wiring));
 
 #[derive(Clone, Copy, PartialEq)]
 enum Replies {
@@ -43,7 +38,7 @@ impl Mapping {
     pub fn flag_count(&self, message: &Key) -> i64 {
         let sql = || format!("select count(*) from {} f where f.message_id = $1", self.source(Flags));
         let count = || self.queries.read(("flag count", 0), sql, &[message.arg()], |row| row.at(0).integer())[0];
-        FLAG_COUNTS.with(|memo| memo.get(self, message, count, |count| *count >= LEAST_REMEMBERED))
+        self.memos.flag_counts.get(self, message, count, |count| *count >= LEAST_REMEMBERED)
     }
 
     fn counts_replies(&self, message: &Message) -> bool {
@@ -76,7 +71,7 @@ impl Mapping {
         let is_large = |tally: &Tally| {
             tally.replies + tally.reaction_counts.iter().map(|(_, count)| count).sum::<i64>() >= LEAST_REMEMBERED
         };
-        TALLIES.with(|memo| memo.get(self, &message.id, || self.tallies(&[message]).remove(0), is_large))
+        self.memos.tallies.get(self, &message.id, || self.tallies(&[message]).remove(0), is_large)
     }
 
     pub fn tallies(&self, messages: &[&Message]) -> Vec<Tally> {

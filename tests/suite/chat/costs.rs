@@ -257,3 +257,35 @@ fn counts_follow_a_deferred_write_to_a_table_that_a_subquery_reads_and_survive_a
         [501, 500]
     );
 }
+
+#[test]
+fn large_counts_follow_deferred_writes_that_meet_no_chat_trigger() {
+    let db = Database::with_extension();
+    db.run(
+        "select firemoot.create_chat_tables('chat');
+         insert into chat.channels (cid, type, id) values ('t:c', 't', 'c');
+         insert into chat.messages (id, cid, user_id) values ('m', 't:c', 'ann');
+         insert into chat.reactions (message_id, user_id, type) select 'm', n, 'like' from generate_series(1, 25) n;
+         insert into chat.message_flags (message_id, flagged_by) select 'm', n from generate_series(1, 25) n;
+         create table bans (who text); create table later (command text);
+         create function is_banned(text) returns boolean stable return exists (select from bans where who = $1);
+         create function run() returns trigger language plpgsql as $$ begin execute new.command; return null; end $$;
+         create constraint trigger run after insert on later initially deferred for each row execute function run()",
+    );
+    db.sink("");
+    let around = |write: &str, command: &str, pointer: &str| {
+        db.run(&format!("{write}; insert into later values ($${command}$$); {write}"));
+        Vec::from_iter(db.take().iter().map(|event| event.pointer(pointer).and_then(|count| count.as_i64())))
+    };
+    let flag = "insert into chat.message_flags (message_id, flagged_by) values ('m', random())";
+    assert_eq!(
+        around(flag, "delete from chat.message_flags where length(flagged_by) < 3", "/total_flags"),
+        [Some(27), Some(2)]
+    );
+
+    let (edit, likes) = ("update chat.messages set text = random()", "/message/reaction_counts/like");
+    db.run(r#"select firemoot.attach_chat('chat', '{"reactions": {"where": "not public.is_banned(user_id)"}}')"#);
+    assert_eq!(around(edit, "insert into bans values (1)", likes), [Some(25), Some(24)]);
+    db.run("select firemoot.attach_chat('chat')");
+    assert_eq!(around(edit, "truncate chat.reactions", likes), [Some(25), None]);
+}
