@@ -22,6 +22,22 @@ const LOSSES: &str = "select concat(
      where used.schema = 'firemoot' and own.object_names[1] not like 'firemoot%' and deptype = 'n'))
     from firemoot.backlog";
 
+/// Dispatchers and writers take the same locks in other orders. So it gives way before a deadlock is found, and tries again.
+const REMOVAL: &str = "do $$ begin
+    set local lock_timeout = '300ms';
+    loop
+      begin
+        perform firemoot_private.drop_triggers(array(select trigger_id from firemoot_private.row_trigger));
+        drop schema firemoot, firemoot_private, firemoot_watch cascade;
+        return;
+      exception when lock_not_available or deadlock_detected then
+        if clock_timestamp() > now() + interval '45 s' then
+          raise 'other transactions kept using Firemoot or a watched table for 45 s, so nothing was removed';
+        end if;
+        perform pg_sleep(0.2 + random() / 2);
+      end;
+    end loop; end $$";
+
 async fn connect(database: &Database) -> anyhow::Result<(Connection, String)> {
     let address = database.address().to_owned();
     let connection =
@@ -75,10 +91,7 @@ pub async fn uninstall(options: UninstallOptions) -> anyhow::Result<()> {
             bail!("nothing was removed. To go on without being asked, pass --yes.");
         }
     }
-    let removal = "do $$ begin
-        perform firemoot_private.drop_triggers(array(select trigger_id from firemoot_private.row_trigger));
-        drop schema firemoot, firemoot_private, firemoot_watch cascade; end $$";
-    connection.query(removal, &[]).await.map_err(failed)?;
+    connection.query(REMOVAL, &[]).await.map_err(failed)?;
     println!("Removed Firemoot from {address}, with {losses}.");
     Ok(())
 }

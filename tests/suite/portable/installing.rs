@@ -127,6 +127,26 @@ fn uninstall_asks_first_and_leaves_the_applications_tables() {
 }
 
 #[test]
+fn uninstall_gives_way_to_a_transaction_that_it_would_deadlock_with_and_outlasts_a_dispatcher() {
+    let (db, owner) = owned(Cluster::shared());
+    output_of(&mut install(&db.url_as(&owner)));
+    let writer = db.session_as(&owner);
+    writer.sink("");
+    writer.run("create table orders (id int); select firemoot.watch('orders')");
+    let _dispatcher = db.dispatcher();
+    writer.run("begin; select firemoot.emit('a', '1')");
+    let mut uninstall = firemoot(&["uninstall", "--yes", "--database-url", &db.url_as(&owner)]);
+    let removal = std::thread::spawn(move || output_of(&mut uninstall));
+    db.wait_for(
+        "select exists (select from pg_locks where relation = 'orders'::regclass and mode = 'AccessExclusiveLock'
+                                  and database = (select oid from pg_database where datname = current_database()))",
+    );
+    writer.run("insert into orders values (1); commit");
+    assert_mentions(&removal.join().unwrap(), &["Removed Firemoot"]);
+    assert_eq!((db.count("orders"), db.count("pg_namespace where nspname like 'firemoot%'")), (1, 0));
+}
+
+#[test]
 fn default_privileges_give_a_hosts_public_roles_nothing() {
     let (db, owner) = owned(Cluster::shared());
     let (anon, session) = (db.role("anon", ""), db.session_as(&owner));
