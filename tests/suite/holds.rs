@@ -26,6 +26,21 @@ fn a_receiver_with_a_rate_limit_loses_nothing_and_is_hardly_asked_in_vain() {
 }
 
 #[test]
+fn large_bodies_that_were_claimed_before_a_hold_are_not_sent_during_it() {
+    let (db, receiver) = (Database::create(), Receiver::new(|_| Reply::with(429, "Retry-After: 600\r\n", b"")));
+    db.endpoint(&receiver, "");
+    db.run("select count(firemoot.emit('big', to_json(repeat('x', 1000000)))) from generate_series(1, 6)");
+    let link = Link::to(db.cluster.port);
+    link.slow_to(500_000);
+    let _dispatcher = Process::dispatcher(&mut db.dispatch_through("postgres", link.port));
+    db.wait_for("select held_until is not null from firemoot.endpoints");
+    assert!(db.holds("select processing > 0 from firemoot.backlog"));
+    link.slow_to(0);
+    db.wait_for("select processing = 0 from firemoot.backlog");
+    assert_eq!(receiver.count(), 1);
+}
+
+#[test]
 fn retry_after_holds_the_endpoint_for_up_to_an_hour_and_a_test_a_requeue_or_a_new_url_probes_at_once() {
     let (db, receiver) = (Database::create(), Receiver::new(|_| Reply::with(503, "Retry-After: 7200\r\n", b"")));
     let endpoint = db.endpoint(&receiver, "");

@@ -4,7 +4,7 @@
 //! what the link to the database carries in a moment, and a larger body comes over a connection of its own.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -29,6 +29,7 @@ pub struct Claimer {
     body_session: tokio::sync::Mutex<Session>,
     /// When the next body may be fetched for an endpoint that is not known to answer.
     rested_at: tokio::sync::Mutex<Instant>,
+    is_stopping: AtomicBool,
     /// The lease of each delivery whose body is on its way.
     fetching: Mutex<HashMap<Uuid, Uuid>>,
     /// The leases whose results a slow settle is keeping waiting.
@@ -43,6 +44,7 @@ impl Claimer {
             bytes_per_claim: BYTES_PER_CLAIM.0.into(),
             body_session: Session::new(membership).into(),
             rested_at: Instant::now().into(),
+            is_stopping: false.into(),
             fetching: Mutex::default(),
             unsettled: Mutex::default(),
             abandoned: Mutex::default(),
@@ -87,9 +89,17 @@ impl Claimer {
 
     async fn fetch_when_rested(&self, delivery: &Delivery) -> Option<Bytes> {
         let mut rested_at = self.rested_at.lock().await;
+        if self.is_stopping.load(Relaxed) {
+            return None;
+        }
         tokio::time::sleep_until((*rested_at).into()).await;
         *rested_at = Instant::now() + Duration::from_secs_f64(delivery.size as f64 / DOUBTFUL_BYTES_PER_SECOND);
         self.fetch_now(delivery).await
+    }
+
+    /// Bodies that wait for their turn are then not fetched.
+    pub fn stop(&self) {
+        self.is_stopping.store(true, Relaxed);
     }
 
     /// They would otherwise expire, and their deliveries be sent again and blamed for it.

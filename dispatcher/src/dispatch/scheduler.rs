@@ -128,6 +128,7 @@ impl Scheduler {
                 self.start_requests(now);
                 self.start_claim(now);
             } else {
+                self.claimer.stop();
                 self.lanes.hand_back_all(now);
             }
             self.start_settle(now);

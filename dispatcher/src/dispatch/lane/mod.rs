@@ -2,7 +2,7 @@
 
 mod answers;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -59,6 +59,15 @@ enum Holding {
     SettledAt(Instant),
 }
 
+/// What a body that is on its way is for.
+#[derive(Clone, Copy, PartialEq)]
+enum Fetch {
+    Usual,
+    Probe,
+    /// A hold has begun since its claim.
+    Unwanted,
+}
+
 pub struct Lane {
     id: Uuid,
     /// None before the first claim, and while it is paused or deleted.
@@ -69,8 +78,8 @@ pub struct Lane {
     claim_after: Instant,
     is_claiming: bool,
     ready: VecDeque<Ready>,
-    /// Claimed deliveries whose bodies are still on their way, and whether that claim was for a probe.
-    fetching: (usize, bool),
+    /// Claimed deliveries whose bodies are still on their way, by lease and id.
+    fetching: HashMap<(Uuid, Uuid), Fetch>,
     in_flight: usize,
     most_in_flight: usize,
     bytes: usize,
@@ -82,8 +91,8 @@ pub struct Lane {
     ramping_since: Option<Instant>,
     /// Deliveries had to go back unstarted, and no answer has come since.
     is_stalled: bool,
-    /// Its last claim had few bytes to spend, and brought nothing.
-    was_too_poor: bool,
+    /// The due time from which a claim with few bytes to spend brought nothing. Work of any other time may be small.
+    too_large_at: Option<SystemTime>,
     record: TrackRecord,
 }
 
@@ -97,7 +106,7 @@ impl Lane {
             claim_after: now,
             is_claiming: false,
             ready: VecDeque::new(),
-            fetching: (0, false),
+            fetching: HashMap::new(),
             in_flight: 0,
             most_in_flight,
             bytes: 0,
@@ -108,13 +117,14 @@ impl Lane {
             holding: Holding::No,
             ramping_since: None,
             is_stalled: false,
-            was_too_poor: false,
+            too_large_at: None,
             record: TrackRecord::default(),
         }
     }
 
     pub fn has_work_from(&mut self, due_at: SystemTime) {
         self.cursor = Some(self.cursor.map_or(due_at, |cursor| cursor.min(due_at)));
+        self.too_large_at.take_if(|at| *at != due_at);
     }
 
     /// Its bytes are the bodies that it holds, waiting or in flight.
@@ -149,7 +159,7 @@ impl Lane {
 
     /// Its next body is probably large, so asking again is of no use until bytes are free.
     pub fn needs_more_bytes(&self) -> bool {
-        self.was_too_poor && self.ready.is_empty()
+        self.too_large_at.is_some() && self.ready.is_empty()
     }
 
     pub fn is_finished(&self, now: Instant) -> bool {
@@ -194,7 +204,7 @@ impl Lane {
         {
             return 0;
         }
-        let requests = (self.width() + ahead).saturating_sub(self.fetching.0 + self.ready.len() + self.in_flight);
+        let requests = (self.width() + ahead).saturating_sub(self.fetching.len() + self.ready.len() + self.in_flight);
         requests.min(most_requests).min((byte_share - self.bytes) / self.typical_bytes + 1) * per_request
     }
 
@@ -248,8 +258,8 @@ impl Lane {
             return Vec::new();
         };
         results.note_lease(ask.lease, self.id, grant.deliveries.len(), now);
-        let was_put_off = grant.is_held || grant.resume_at.is_some();
-        self.was_too_poor = ask.count > 0 && !ask.may_exceed && grant.deliveries.is_empty() && !was_put_off;
+        let may_have_more = grant.is_held || grant.resume_at.is_some() || self.cursor.is_some();
+        self.too_large_at = ask.cursor.filter(|_| !ask.may_exceed && grant.deliveries.is_empty() && !may_have_more);
         if let Some(config) = grant.config {
             self.record.start_from(config.last_succeeded);
             self.reconfigure(Endpoint::new(config), results);
@@ -273,7 +283,8 @@ impl Lane {
         }
         let (whole, unfetched) =
             grant.deliveries.into_iter().partition::<Vec<_>, _>(|delivery| !delivery.body.is_empty());
-        self.fetching = (self.fetching.0 + unfetched.len(), grant.is_held);
+        let fetch = if grant.is_held { Fetch::Probe } else { Fetch::Usual };
+        self.fetching.extend(unfetched.iter().map(|delivery| ((delivery.lease, delivery.id), fetch)));
         self.bytes += unfetched.iter().map(|delivery| delivery.size).sum::<usize>();
 
         let spacing =
@@ -298,15 +309,15 @@ impl Lane {
 
     /// Its body is still empty if the fetch failed.
     pub fn fetched(&mut self, delivery: Delivery, now: Instant, results: &mut Results) {
-        self.fetching.0 -= 1;
+        let fetch = self.fetching.remove(&(delivery.lease, delivery.id));
         self.bytes -= delivery.size;
-        if delivery.body.is_empty() || self.endpoint.is_none() || self.holding == Holding::Unsettled {
+        if delivery.body.is_empty() || self.endpoint.is_none() || fetch == Some(Fetch::Unwanted) {
             return parcel::hand_back(&delivery, &mut results.outcomes);
         }
         for parcel in self.pack(vec![delivery], results) {
             self.ready.push_front(Ready {
                 parcel,
-                is_probe: self.fetching.1,
+                is_probe: fetch == Some(Fetch::Probe),
                 not_before: now,
                 not_after: now + LONGEST_WAIT,
             });
@@ -324,6 +335,7 @@ impl Lane {
 
     fn stop_for_hold(&mut self, now: Instant, results: &mut Results) {
         self.hand_back(results, |ready| !ready.is_probe);
+        self.fetching.values_mut().filter(|fetch| **fetch == Fetch::Usual).for_each(|fetch| *fetch = Fetch::Unwanted);
         self.window.restart(self.failures.leeway());
         self.ramping_since = Some(now);
     }

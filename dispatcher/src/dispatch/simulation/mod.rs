@@ -98,8 +98,9 @@ impl World {
     }
 
     fn announce(&mut self, endpoint: usize) {
-        self.lanes
-            .work_found(vec![(Uuid::from_u128(endpoint as u128), SystemTime::UNIX_EPOCH)], self.start + self.time);
+        let oldest = self.endpoints[endpoint].waiting.front().map_or(0, |id| id.as_u128() as u64);
+        let due_at = SystemTime::UNIX_EPOCH + Duration::from_micros(oldest);
+        self.lanes.work_found(vec![(Uuid::from_u128(endpoint as u128), due_at)], self.start + self.time);
     }
 
     fn grant(&mut self, ask: &Ask) -> Grant {

@@ -122,6 +122,22 @@ fn endpoints_whose_bodies_do_not_fit_wait_for_room_without_claiming_and_then_get
 }
 
 #[test]
+fn a_failing_endpoints_small_events_do_not_wait_for_the_bytes_that_hung_ones_hold() {
+    let mut world = World::new(0);
+    (0..40).for_each(|_| _ = world.add(json!({"body_bytes": 16 << 20}), 1, hung));
+    world.run(1);
+    let failing = world.add(json!({"last_succeeded": false}), 1, |_, _| (STEP, 500));
+    for sent in 1..=3 {
+        world.run(1);
+        assert_eq!(world.counts(failing), (0, sent));
+        // Work is announced that another claim has taken already.
+        world.announce(failing);
+        (0..20).for_each(|_| world.step());
+        world.emit(failing, 1);
+    }
+}
+
+#[test]
 fn one_project_cannot_keep_out_anothers_new_endpoint() {
     for (seed, took) in [(0, Duration::MAX), (1, TIMEOUT * 9 / 10)] {
         let mut world = World::new(seed);
