@@ -32,7 +32,8 @@ const REMOVAL: &str = "do $$ begin
         return;
       exception when lock_not_available or deadlock_detected then
         if clock_timestamp() > now() + interval '45 s' then
-          raise 'other transactions kept using Firemoot or a watched table for 45 s, so nothing was removed';
+          raise 'other transactions kept using Firemoot or a watched table for 45 s, so nothing was removed'
+            using hint = 'Unwatch the busiest tables one at a time, and then try again.';
         end if;
         perform pg_sleep(0.2 + random() / 2);
       end;

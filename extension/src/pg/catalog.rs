@@ -61,6 +61,11 @@ pub fn has_citus() -> bool {
     unsafe { pg_sys::get_relname_relid(c"pg_dist_node".as_ptr(), pg_sys::PG_CATALOG_NAMESPACE.into()) != Oid::INVALID }
 }
 
+/// False until the extension is updated, since 0.1.0's SQL has no functions for Citus.
+pub fn serves_citus() -> bool {
+    has_citus() && find_private_table(c"inbox").is_some()
+}
+
 pub fn is_set_on(setting: &CStr) -> bool {
     // SAFETY: it returns a string that Postgres owns, or null for an unknown setting.
     unsafe {

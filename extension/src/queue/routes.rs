@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::body::Format;
 use crate::pg::arg::Arg;
 use crate::pg::cache::{self, Cache, Origin};
-use crate::pg::catalog::{find_private_table, has_citus, private_table};
+use crate::pg::catalog::{find_private_table, private_table, serves_citus};
 use crate::pg::error::raise;
 use crate::pg::relation::Relation;
 use crate::pg::row::Row;
@@ -108,7 +108,7 @@ fn route(row: &Row<'_>) -> Route {
 }
 
 fn load_common() -> Common {
-    if has_citus() && find_private_table(c"inbox").is_some() {
+    if serves_citus() {
         load("select firemoot_private.require_shared_rows()", &[], |_| ());
     }
     let settings = "select (select value::bigint from firemoot.settings where name = 'max_payload_bytes'),

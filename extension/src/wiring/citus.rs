@@ -4,7 +4,7 @@ use pgrx::prelude::*;
 
 use crate::pg::arg::Arg;
 use crate::pg::cache::Origin;
-use crate::pg::catalog::{find_private_table, has_citus};
+use crate::pg::catalog::serves_citus;
 use crate::pg::relation::Relation;
 use crate::pg::sandbox::as_superuser;
 use crate::pg::spi::{Statement, read_latest};
@@ -35,7 +35,7 @@ impl Shard {
 
 /// Has the workers' triggers follow `mute` and `unmute`.
 pub fn mute_shards(is_muted: bool, for_session: bool) {
-    if has_citus() && find_private_table(c"inbox").is_some() {
+    if serves_citus() {
         let statement = Statement::fixed("select firemoot_private.mute_shards($1, $2)");
         as_superuser(|| statement.write(&[Arg::Bool(is_muted), Arg::Bool(for_session)], |_| ()));
     }
